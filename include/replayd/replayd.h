@@ -1,0 +1,357 @@
+/* libreplayd: write steps into a replayd server, and sample them back as batches.
+ *
+ * These rules hold for every call.
+ *
+ * Errors    A call that can fail returns a status and, if `error` is not NULL, writes the cause
+ *           there. On failure an out handle is set to NULL. The library never prints, exits or
+ *           installs a signal handler.
+ * Options   Fill an options struct with its REPLAYD_*_OPTIONS_INIT, then change members; NULL gives
+ *           the defaults. Every value is literal: 0 is a seed like any other, and a timeout of 0
+ *           does not wait. INFINITY waits for ever.
+ * Memory    What you pass in is copied before the call returns. What you get back belongs to the
+ *           handle that it came from, and lives until that handle is closed or released.
+ * Handles   Close each handle once, in any order. Closing NULL does nothing.
+ * Threads   Any call may run on any thread, at the same time as others on the same handle, except
+ *           the call that closes that handle.
+ * Fork      Handles belong to the process that made them. In a forked child, calls on them fail
+ *           with REPLAYD_INVALID and closing them does nothing: connect again. */
+#ifndef REPLAYD_REPLAYD_H
+#define REPLAYD_REPLAYD_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define REPLAYD_VERSION "0.1.0"
+#define REPLAYD_API __attribute__((visibility("default")))
+
+/* The version of the library that is loaded, which may be newer than REPLAYD_VERSION. */
+REPLAYD_API const char *replayd_version(void);
+
+/* ---- Errors -------------------------------------------------------------------------------- */
+
+typedef enum replayd_status {
+    REPLAYD_OK = 0,
+    REPLAYD_INVALID = 1,     /* a bad argument or step, or a request past a stated limit */
+    REPLAYD_TIMEOUT = 2,     /* the wait ran out; the call may be repeated */
+    REPLAYD_INTERRUPTED = 3, /* the client's `interrupted` callback ended the wait */
+    REPLAYD_UNAVAILABLE = 4, /* no server, or one that this client cannot work with */
+    REPLAYD_NOT_FOUND = 5,   /* no such table */
+    REPLAYD_EXISTS = 6,      /* the table exists, and `exist_ok` is false */
+    REPLAYD_FULL = 7,        /* the server has no room */
+    REPLAYD_CORRUPT = 8,     /* stored or received bytes failed their checks */
+    REPLAYD_DEVICE = 9,      /* the GPU or its driver is missing or failed */
+    REPLAYD_NO_MEMORY = 10,
+    REPLAYD_SYSTEM = 11 /* the operating system refused something */
+} replayd_status;
+
+typedef struct replayd_error {
+    char message[512]; /* UTF-8, always terminated; written only on failure */
+} replayd_error;
+
+/* ---- Arrays -------------------------------------------------------------------------------- */
+
+typedef enum replayd_dtype {
+    REPLAYD_BOOL = 1, /* one byte, 0 or 1 */
+    REPLAYD_UINT8 = 2,
+    REPLAYD_UINT16 = 3,
+    REPLAYD_UINT32 = 4,
+    REPLAYD_UINT64 = 5,
+    REPLAYD_INT8 = 6,
+    REPLAYD_INT16 = 7,
+    REPLAYD_INT32 = 8,
+    REPLAYD_INT64 = 9,
+    REPLAYD_FLOAT16 = 10,
+    REPLAYD_FLOAT32 = 11,
+    REPLAYD_FLOAT64 = 12,
+    REPLAYD_BFLOAT16 = 13
+} replayd_dtype;
+
+/* "uint8", "bfloat16" and so on; NULL if `dtype` is none of the above. */
+REPLAYD_API const char *replayd_dtype_name(replayd_dtype dtype);
+
+/* The bytes in one element; 0 if `dtype` is none of the above. */
+REPLAYD_API size_t replayd_dtype_size(replayd_dtype dtype);
+
+#define REPLAYD_MAX_RANK 12 /* a field has up to 8 axes; streams, time and batches add theirs */
+
+/* A named, dense, row-major array. With `data` unused, it describes a field. */
+typedef struct replayd_array {
+    const char *name;
+    replayd_dtype dtype;
+    int rank; /* 0 for a scalar */
+    int64_t shape[REPLAYD_MAX_RANK];
+    const void *data;
+} replayd_array;
+
+/* ---- Clients ------------------------------------------------------------------------------- */
+
+/* One connection to a server, with the threads that compress and decode for it. It outlives a
+ * restart of the server: writers send again what was not confirmed, and samplers resume. */
+typedef struct replayd_client replayd_client;
+
+#define REPLAYD_UNSET (-1)
+
+typedef struct replayd_client_options {
+    size_t size;
+    /* Where the server is: an endpoint ("ipc://PATH", "tcp://HOST:PORT") or its store's folder.
+     * With neither: $REPLAYD_ENDPOINT, then $REPLAYD_DIR, then "./replayd-data". */
+    const char *endpoint;
+    const char *dir;
+    double connect_timeout_seconds; /* how long to look for a server that is not there yet */
+    double timeout_seconds;         /* how long a call on a table waits for its answer */
+    int64_t threads;                /* that compress and decode; unset: one a core, up to 8 */
+    /* If set, a call that waits runs this on its own thread every 50 ms, with no lock held.
+     * Returning true ends the call with REPLAYD_INTERRUPTED; its handle stays usable. */
+    bool (*interrupted)(void *context);
+    void *interrupted_context;
+} replayd_client_options;
+
+#define REPLAYD_CLIENT_OPTIONS_INIT                                                                \
+    {                                                                                              \
+        sizeof(replayd_client_options), NULL, NULL, 2.0, 30.0, REPLAYD_UNSET, NULL, NULL           \
+    }
+
+/* Returns once the server has answered, or REPLAYD_UNAVAILABLE if none does. */
+REPLAYD_API replayd_status replayd_client_open(const replayd_client_options *options,
+                                               replayd_client **client, replayd_error *error);
+
+/* The endpoint in use, with an ipc path made absolute, so that another process can be given it. */
+REPLAYD_API const char *replayd_client_endpoint(const replayd_client *client);
+
+/* The connection itself ends when its tables, writers and samplers are closed too. */
+REPLAYD_API void replayd_client_close(replayd_client *client);
+
+/* ---- Tables -------------------------------------------------------------------------------- */
+
+/* A named buffer of steps with one schema. */
+typedef struct replayd_table replayd_table;
+
+#define REPLAYD_UNLIMITED INT64_MAX
+
+/* An option left unset keeps the value that an existing table has. */
+typedef struct replayd_table_options {
+    size_t size;
+    const replayd_array *fields; /* in any order; unset (NULL): taken from the first step */
+    size_t field_count;
+    bool create;      /* false: REPLAYD_NOT_FOUND unless the table exists */
+    bool exist_ok;    /* false: REPLAYD_EXISTS if it does */
+    int64_t capacity; /* in steps, exact; a new table with none has REPLAYD_UNLIMITED */
+} replayd_table_options;
+
+#define REPLAYD_TABLE_OPTIONS_INIT                                                                 \
+    {                                                                                              \
+        sizeof(replayd_table_options), NULL, 0, true, true, REPLAYD_UNSET                          \
+    }
+
+/* Opens `name`, creating it if needed; never wipes it. An option that conflicts with an existing
+ * table is REPLAYD_INVALID. */
+REPLAYD_API replayd_status replayd_table_open(replayd_client *client, const char *name,
+                                              const replayd_table_options *options,
+                                              replayd_table **table, replayd_error *error);
+
+/* Changes the limits that `options` sets, durably. A lower capacity evicts the oldest steps. */
+REPLAYD_API replayd_status replayd_table_configure(replayd_table *table,
+                                                   const replayd_table_options *options,
+                                                   replayd_error *error);
+
+/* The schema, in the order of the fields' names. `*count` is 0 until the table has one, and
+ * neither changes after that. */
+REPLAYD_API replayd_status replayd_table_fields(replayd_table *table, const replayd_array **fields,
+                                                size_t *count, replayd_error *error);
+
+/* Evicts every step, durably. The schema, the limits and open writers stay. */
+REPLAYD_API replayd_status replayd_table_clear(replayd_table *table, replayd_error *error);
+
+/* The figures of the server's status line. A GB is 2^30 bytes. */
+typedef struct replayd_stats {
+    size_t size;
+    /* This table. */
+    int64_t items;        /* steps that can be sampled */
+    int64_t episodes;     /* that have at least one such step, finished or not */
+    int64_t capacity;     /* in steps, or REPLAYD_UNLIMITED */
+    int64_t raw_bytes;    /* of those steps, uncompressed */
+    int64_t stored_bytes; /* of those steps in the store, in whole pages, with their records */
+    int64_t inserts;      /* steps ever inserted */
+    int64_t samples;      /* steps ever sent to samplers, prefetched ones included */
+    double items_per_gb;  /* items over stored_bytes */
+    double compression;   /* raw_bytes over stored_bytes */
+    double inserts_per_second;
+    double samples_per_second;
+    /* The whole server. */
+    int64_t ram_bytes; /* resident memory and page tables */
+    int64_t ram_budget_bytes;
+    int64_t disk_bytes; /* the data file */
+    int64_t disk_budget_bytes;
+} replayd_stats;
+
+/* Fills `*stats`, whose `size` the caller sets: replayd_stats stats = {.size = sizeof stats}; */
+REPLAYD_API replayd_status replayd_table_stats(replayd_table *table, replayd_stats *stats,
+                                               replayd_error *error);
+
+REPLAYD_API void replayd_table_close(replayd_table *table);
+
+/* ---- Writers ------------------------------------------------------------------------------- */
+
+/* Appends to one stream, or as a vector writer to many at once. A stream is the steps of one
+ * environment, episode after episode. Steps are compressed and sent off the caller's thread, and
+ * kept until the server confirms that they are durable. */
+typedef struct replayd_writer replayd_writer;
+
+typedef enum replayd_compression {
+    REPLAYD_COMPRESSION_AUTO = 0, /* best while that keeps up with the caller, else fast */
+    REPLAYD_COMPRESSION_BEST = 1,
+    REPLAYD_COMPRESSION_FAST = 2
+} replayd_compression;
+
+typedef enum replayd_ending {
+    REPLAYD_TERMINATED = 1, /* the environment reached a terminal state */
+    REPLAYD_TRUNCATED = 2   /* the episode was cut short, as by a time limit */
+} replayd_ending;
+
+typedef struct replayd_writer_options {
+    size_t size;
+    /* Unset: one stream. N: a vector writer, whose arrays have an axis of N before a field's. */
+    int64_t streams;
+    replayd_compression compression;
+    double flush_seconds;   /* steps are flushed at most this long after they are appended */
+    double timeout_seconds; /* how long a call waits for room in the queue, or for a flush */
+    int64_t queue_bytes;    /* of steps not yet durable, past which a call waits */
+} replayd_writer_options;
+
+#define REPLAYD_WRITER_OPTIONS_INIT                                                                \
+    {                                                                                              \
+        sizeof(replayd_writer_options), REPLAYD_UNSET, REPLAYD_COMPRESSION_AUTO, 0.1, 60.0,        \
+            64 << 20                                                                               \
+    }
+
+REPLAYD_API replayd_status replayd_writer_open(replayd_table *table,
+                                               const replayd_writer_options *options,
+                                               replayd_writer **writer, replayd_error *error);
+
+/* Appends one step: an array for each field, in any order, with the field's dtype and shape. Row t
+ * holds observation t, the action taken from it and the reward for that action. The first step of
+ * a table with no schema gives it one. `mask` has a flag for each stream and selects those that
+ * take part; NULL selects all. On failure nothing is appended. */
+REPLAYD_API replayd_status replayd_writer_append(replayd_writer *writer, const replayd_array *step,
+                                                 size_t count, const bool *mask,
+                                                 replayd_error *error);
+
+/* Appends many steps, from arrays whose first axis is time. If a wait for room fails part of the
+ * way, the earlier steps stay appended and the message says how many they are. */
+REPLAYD_API replayd_status replayd_writer_extend(replayd_writer *writer, const replayd_array *steps,
+                                                 size_t count, const bool *mask,
+                                                 replayd_error *error);
+
+/* Ends the episode. With `count` > 0 it first appends `final` as a last row that has no action;
+ * fields missing from it are zero. Ending an episode that has no rows is REPLAYD_INVALID. */
+REPLAYD_API replayd_status replayd_writer_end_episode(replayd_writer *writer, replayd_ending ending,
+                                                      const replayd_array *final, size_t count,
+                                                      const bool *mask, replayd_error *error);
+
+/* Returns when all that was appended before the call is durable and can be sampled. After a
+ * timeout the writer still holds those steps, and keeps trying. */
+REPLAYD_API replayd_status replayd_writer_flush(replayd_writer *writer, replayd_error *error);
+
+/* Flushes, then frees the writer whatever the result. An episode left open is sampled as
+ * truncated, as is that of a writer that was killed. */
+REPLAYD_API replayd_status replayd_writer_close(replayd_writer *writer, replayd_error *error);
+
+/* ---- Samplers ------------------------------------------------------------------------------ */
+
+/* An endless source of batches of windows, each drawn uniformly from all valid ones. A window is
+ * `length` consecutive steps of one stream. Batches are fetched, decoded and uploaded ahead. */
+typedef struct replayd_sampler replayd_sampler;
+typedef struct replayd_batch replayd_batch;
+
+typedef struct replayd_sampler_options {
+    size_t size;
+    int64_t batch_size;
+    int64_t length;
+    bool cross_episodes;       /* let a window run on into its stream's next episode */
+    bool seeded;               /* false: `seed` is replaced by entropy */
+    uint64_t seed;             /* the same seed draws the same batches from an unchanged table */
+    const char *const *fields; /* the names to fetch; NULL: all */
+    size_t field_count;
+    /* "cuda:N": batches are decoded into pinned memory and uploaded to that GPU.
+     * NULL or "cpu": they are ordinary memory, and CUDA is never loaded. */
+    const char *device;
+    int64_t prefetch; /* batches made ahead; 0: each is drawn when it is asked for */
+    /* Batches in memory at once, prefetched or held by the caller. For a GPU all are allocated at
+     * the start; ordinary memory is allocated as needed, so REPLAYD_UNLIMITED is allowed. */
+    int64_t slots;
+    double timeout_seconds; /* how long to wait for a batch */
+} replayd_sampler_options;
+
+#define REPLAYD_SAMPLER_OPTIONS_INIT                                                               \
+    {                                                                                              \
+        sizeof(replayd_sampler_options), 1, 1, false, false, 0, NULL, 0, NULL, 2, 4, 60.0          \
+    }
+
+/* What a sampler with these options would allocate with every slot in use: on the host (pinned, if
+ * it names a GPU) and on the device. Allocates none of it and never loads CUDA. Like
+ * replayd_sampler_open, it waits for the table to have a schema. */
+REPLAYD_API replayd_status replayd_sampler_memory(replayd_table *table,
+                                                  const replayd_sampler_options *options,
+                                                  int64_t *host_bytes, int64_t *device_bytes,
+                                                  replayd_error *error);
+
+REPLAYD_API replayd_status replayd_sampler_open(replayd_table *table,
+                                                const replayd_sampler_options *options,
+                                                replayd_sampler **sampler, replayd_error *error);
+
+/* Waits for the next batch. For a GPU, work queued on the CUDA `stream` from now on runs after the
+ * batch's upload; otherwise `stream` is ignored. Holding every slot is REPLAYD_INVALID. */
+REPLAYD_API replayd_status replayd_sampler_next(replayd_sampler *sampler, void *stream,
+                                                replayd_batch **batch, replayd_error *error);
+
+/* Batches that the caller holds stay valid until they are released. */
+REPLAYD_API void replayd_sampler_close(replayd_sampler *sampler);
+
+/* ---- Batches ------------------------------------------------------------------------------- */
+
+/* A batch's arrays have the shape [batch_size, length, ...], are aligned to 256 bytes, and are the
+ * caller's to read or overwrite until it is released. They lie on the sampler's device. */
+
+/* The fetched fields, in the order of their names. */
+REPLAYD_API const replayd_array *replayd_batch_fields(const replayd_batch *batch, size_t *count);
+
+/* One of them; NULL if it was not fetched. */
+REPLAYD_API const replayd_array *replayd_batch_field(const replayd_batch *batch, const char *name);
+
+#define REPLAYD_ID_BYTES 20
+
+/* What replayd knows of each step, apart from its fields. */
+typedef enum replayd_info {
+    REPLAYD_IDS = 0,         /* uint8[20] that names the step for ever; always on the host */
+    REPLAYD_IS_FIRST = 1,    /* bool: the first row of its episode */
+    REPLAYD_IS_LAST = 2,     /* bool: the last row of its episode */
+    REPLAYD_IS_TERMINAL = 3, /* bool: the last row of a terminated episode */
+    REPLAYD_HAS_ACTION = 4   /* bool: false only for a row given as `final` */
+} replayd_info;
+
+/* NULL if the batch has no such array. */
+REPLAYD_API const replayd_array *replayd_batch_info(const replayd_batch *batch, replayd_info info);
+
+/* The ordinal of the GPU that holds the batch, or -1 for the host. */
+REPLAYD_API int replayd_batch_device(const replayd_batch *batch);
+
+/* Lets one more CUDA stream use the batch: its work from now on runs after the upload, and the
+ * release waits for it too, so it must exist until then. Does nothing for a host batch. */
+REPLAYD_API replayd_status replayd_batch_share(replayd_batch *batch, void *stream,
+                                               replayd_error *error);
+
+/* Gives the slot back, without waiting. For a GPU it is reused only after the work queued so far on
+ * `stream`, and on the streams that the batch was shared with; a failure to arrange that is
+ * reported by the sampler's next call. */
+REPLAYD_API void replayd_batch_release(replayd_batch *batch, void *stream);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

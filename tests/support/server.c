@@ -1,0 +1,86 @@
+#include "tests/support/server.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+bool test_server_try_start(struct test_server *server, const char *const *flags)
+{
+    if (!server->dir)
+        server->dir = test_folder();
+    if (!server->log_path[0])
+        snprintf(server->log_path, sizeof server->log_path, "%s/log", test_folder());
+    const char *arguments[32] = {REPLAYD_PROGRAM, "--dir", server->dir};
+    for (size_t i = 0; flags && flags[i]; i++)
+        arguments[3 + i] = flags[i];
+
+    int output[2];
+    assert_int_equal(pipe2(output, O_CLOEXEC), 0);
+    int log = open(server->log_path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    assert_true(log >= 0);
+    server->pid = fork();
+    assert_true(server->pid >= 0);
+    if (server->pid == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL); /* a failed test leaves no server behind */
+        dup2(output[1], STDOUT_FILENO);
+        dup2(log, STDERR_FILENO);
+        execv(arguments[0], (char *const *)arguments);
+        _exit(127);
+    }
+    close(log);
+    close(output[1]);
+    FILE *lines = fdopen(output[0], "r");
+    bool ready = fscanf(lines, "replayd ready on %1023[^\n]", server->endpoint) == 1;
+    fclose(lines);
+    if (!ready) {
+        int status;
+        assert_int_equal(waitpid(server->pid, &status, 0), server->pid);
+        assert_true(WIFEXITED(status) && WEXITSTATUS(status) != 0);
+    }
+    return ready;
+}
+
+void test_server_wait(struct test_server *server)
+{
+    int status;
+    assert_int_equal(waitpid(server->pid, &status, 0), server->pid);
+    if (status != 0)
+        fail_msg("replayd ended with status %#x:\n%s", (unsigned)status, test_server_log(server));
+}
+
+void test_server_stop(struct test_server *server)
+{
+    kill(server->pid, SIGTERM);
+    test_server_wait(server);
+}
+
+void test_server_kill(struct test_server *server)
+{
+    kill(server->pid, SIGKILL);
+    int status;
+    assert_int_equal(waitpid(server->pid, &status, 0), server->pid);
+    assert_true(WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL);
+}
+
+const char *test_server_log(struct test_server *server)
+{
+    FILE *log = fopen(server->log_path, "re");
+    assert_non_null(log);
+    server->log[fread(server->log, 1, sizeof server->log - 1, log)] = '\0';
+    fclose(log);
+    return server->log;
+}
+
+replayd_client *test_server_connect(const struct test_server *server)
+{
+    replayd_client_options options = REPLAYD_CLIENT_OPTIONS_INIT;
+    options.endpoint = server->endpoint;
+    options.connect_timeout_seconds = 30;
+    replayd_client *client;
+    assert_ok(replayd_client_open(&options, &client, &test_error));
+    return client;
+}

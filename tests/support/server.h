@@ -1,0 +1,35 @@
+/* The real replayd, as a child of the test. Anything unexpected fails the test. */
+#ifndef TESTS_SUPPORT_SERVER_H
+#define TESTS_SUPPORT_SERVER_H
+
+#include <sys/types.h>
+
+#include "tests/support/test.h"
+
+struct test_server {
+    const char *dir; /* the store; a new folder if left NULL */
+    pid_t pid;
+    char endpoint[1024];
+    char log_path[300];
+    char log[16384];
+};
+
+/* Runs replayd with `flags` (NULL, or ending in NULL). False if it exits before it is ready. */
+bool test_server_try_start(struct test_server *server, const char *const *flags);
+
+/* test_server_start(&server, "--ram-gb", "0.25") */
+#define test_server_start(server, ...)                                                             \
+    assert_true(test_server_try_start(server, (const char *const[]){__VA_ARGS__, NULL}))
+
+/* Waits for the server to exit, which it must do cleanly. */
+void test_server_wait(struct test_server *server);
+
+void test_server_stop(struct test_server *server); /* SIGTERM, then test_server_wait */
+void test_server_kill(struct test_server *server); /* SIGKILL */
+
+/* What the server has written to stderr so far. */
+const char *test_server_log(struct test_server *server);
+
+replayd_client *test_server_connect(const struct test_server *server);
+
+#endif

@@ -1,0 +1,63 @@
+#include "tests/support/test.h"
+
+#include <ftw.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+_Thread_local replayd_error test_error;
+
+void test_expect(replayd_status status, replayd_status expected, const char *text, const char *file,
+                 int line)
+{
+    if (status != expected) {
+        print_error("status %d, not %d: %s\n", status, expected, status ? test_error.message : "");
+        _fail(file, line);
+    }
+    test_expect_text(test_error.message, text, file, line);
+}
+
+void test_expect_text(const char *whole, const char *part, const char *file, int line)
+{
+    if (!strstr(whole, part)) {
+        print_error("\"%s\" is not in: %s\n", part, whole);
+        _fail(file, line);
+    }
+}
+
+uint64_t test_seed(void)
+{
+    const char *chosen = getenv("REPLAYD_TEST_SEED");
+    uint64_t seed = chosen ? strtoull(chosen, NULL, 10) : 1;
+    print_message("REPLAYD_TEST_SEED=%" PRIu64 "\n", seed);
+    return seed;
+}
+
+static char folders[256][256];
+static size_t folder_count;
+
+static int remove_entry(const char *path, const struct stat *status, int type, struct FTW *walk)
+{
+    (void)status, (void)type, (void)walk;
+    return remove(path);
+}
+
+static void remove_folders(void)
+{
+    for (size_t i = 0; i < folder_count; i++)
+        nftw(folders[i], remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}
+
+const char *test_folder(void)
+{
+    assert_true(folder_count < sizeof folders / sizeof *folders);
+    if (folder_count == 0)
+        atexit(remove_folders);
+    /* /tmp is often RAM, where a store behaves differently. */
+    const char *parent = getenv("TMPDIR");
+    char *folder = folders[folder_count++];
+    snprintf(folder, sizeof *folders, "%s/replayd-test-XXXXXX", parent ? parent : "/var/tmp");
+    assert_non_null(mkdtemp(folder));
+    return folder;
+}
