@@ -1,0 +1,53 @@
+cmake_minimum_required(VERSION 3.22)
+
+file(STRINGS include/replayd/replayd.h version_line REGEX "define REPLAYD_VERSION ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(replayd VERSION ${version} LANGUAGES C
+        DESCRIPTION "A disk-backed replay buffer for reinforcement learning")
+
+option(REPLAYD_TESTS "Build the tests and the examples" ON)
+option(REPLAYD_WERROR "Treat warnings as errors" OFF)
+set(REPLAYD_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "" FORCE)
+endif()
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_STANDARD_REQUIRED ON)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Wstrict-prototypes
+                    -Wmissing-prototypes -Wvla -Wformat=2 -Wno-missing-field-initializers)
+if(REPLAYD_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(REPLAYD_SANITIZE)
+  add_compile_options(-fsanitize=${REPLAYD_SANITIZE} -fno-sanitize-recover=all
+                      -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${REPLAYD_SANITIZE})
+endif()
+include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
+
+include(GNUInstallDirs)
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(lmdb REQUIRED IMPORTED_TARGET lmdb)
+pkg_check_modules(lz4 REQUIRED IMPORTED_TARGET liblz4>=1.9.3)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash>=0.8.0)
+pkg_check_modules(zip REQUIRED IMPORTED_TARGET libzip)
+pkg_check_modules(zmq REQUIRED IMPORTED_TARGET libzmq>=4.3)
+
+add_subdirectory(base)
+add_subdirectory(client/gpu)
+add_subdirectory(bench)
+if(REPLAYD_TESTS)
+  enable_testing()
+  add_subdirectory(examples)
+  add_subdirectory(tests)
+endif()
