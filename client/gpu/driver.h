@@ -1,0 +1,52 @@
+/* NVIDIA's driver, loaded at run time, so that one binary serves CUDA 12, CUDA 13 and machines with
+ * no GPU. The Toolkit's header supplies the types; nothing of NVIDIA's is linked. */
+#ifndef CLIENT_GPU_DRIVER_H
+#define CLIENT_GPU_DRIVER_H
+
+#include <cuda.h>
+
+#include <replayd/replayd.h>
+
+/* The names are spelled as the driver exports them. Where there is a _v2, the plain symbol exists
+ * too, and is an older function that may take 32-bit sizes. */
+#define DRIVER_FUNCTIONS(X)                                                                        \
+    X(cuCtxPopCurrent_v2)                                                                          \
+    X(cuCtxPushCurrent_v2)                                                                         \
+    X(cuDeviceGet)                                                                                 \
+    X(cuDeviceGetCount)                                                                            \
+    X(cuDevicePrimaryCtxRelease_v2)                                                                \
+    X(cuDevicePrimaryCtxRetain)                                                                    \
+    X(cuEventCreate)                                                                               \
+    X(cuEventDestroy_v2)                                                                           \
+    X(cuEventQuery)                                                                                \
+    X(cuEventRecord)                                                                               \
+    X(cuGetErrorString)                                                                            \
+    X(cuInit)                                                                                      \
+    X(cuMemAlloc_v2)                                                                               \
+    X(cuMemFreeHost)                                                                               \
+    X(cuMemFree_v2)                                                                                \
+    X(cuMemHostAlloc)                                                                              \
+    X(cuMemcpyHtoDAsync_v2)                                                                        \
+    X(cuStreamCreate)                                                                              \
+    X(cuStreamDestroy_v2)                                                                          \
+    X(cuStreamIsCapturing)                                                                         \
+    X(cuStreamSynchronize)                                                                         \
+    X(cuStreamWaitEvent)                                                                           \
+    X(cuThreadExchangeStreamCaptureMode)
+
+struct driver {
+#define DECLARE(name) __typeof__(name) *(name);
+    DRIVER_FUNCTIONS(DECLARE)
+#undef DECLARE
+};
+
+/* Usable once driver_start has succeeded, and constant from then on. */
+extern struct driver driver;
+
+/* Loads and initialises the driver, unless that has been done. Safe from any thread. */
+replayd_status driver_start(replayd_error *error);
+
+/* REPLAYD_OK for CUDA_SUCCESS; otherwise REPLAYD_DEVICE, and "cannot `action`: the cause". */
+replayd_status driver_check(CUresult result, const char *action, replayd_error *error);
+
+#endif

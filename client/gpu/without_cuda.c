@@ -1,0 +1,71 @@
+/* gpu_ring.h for a build that found no cuda.h. No ring can be opened, so none can be used. */
+#include "client/gpu/gpu_ring.h"
+
+#include "base/error.h"
+
+static replayd_status refuse(replayd_error *error)
+{
+    return FAIL(error, REPLAYD_DEVICE,
+                "this libreplayd was built without CUDA; rebuild it with REPLAYD_CUDA_INCLUDE_DIR "
+                "set to a folder that holds cuda.h, or name no device");
+}
+
+replayd_status gpu_ring_open(int ordinal, size_t slots, size_t host_bytes, size_t device_bytes,
+                             struct gpu_ring **ring, replayd_error *error)
+{
+    (void)ordinal, (void)slots, (void)host_bytes, (void)device_bytes;
+    *ring = NULL;
+    return refuse(error);
+}
+
+void gpu_ring_close(struct gpu_ring *ring)
+{
+    (void)ring;
+}
+
+void *gpu_ring_host(const struct gpu_ring *ring, size_t slot)
+{
+    (void)ring, (void)slot;
+    return NULL;
+}
+
+void *gpu_ring_device(const struct gpu_ring *ring, size_t slot)
+{
+    (void)ring, (void)slot;
+    return NULL;
+}
+
+replayd_status gpu_ring_can_fill(struct gpu_ring *ring, size_t slot, bool *can_fill,
+                                 replayd_error *error)
+{
+    (void)ring, (void)slot;
+    *can_fill = false;
+    return refuse(error);
+}
+
+replayd_status gpu_ring_upload(struct gpu_ring *ring, size_t slot, replayd_error *error)
+{
+    (void)ring, (void)slot;
+    return refuse(error);
+}
+
+replayd_status gpu_ring_hand_over(struct gpu_ring *ring, size_t slot, void *stream,
+                                  replayd_error *error)
+{
+    (void)ring, (void)slot, (void)stream;
+    return refuse(error);
+}
+
+replayd_status gpu_ring_share(struct gpu_ring *ring, size_t slot, void *stream,
+                              replayd_error *error)
+{
+    (void)ring, (void)slot, (void)stream;
+    return refuse(error);
+}
+
+replayd_status gpu_ring_release(struct gpu_ring *ring, size_t slot, void *stream,
+                                replayd_error *error)
+{
+    (void)ring, (void)slot, (void)stream;
+    return refuse(error);
+}
