@@ -32,7 +32,7 @@ endif()
 set(cuda_advice "Install the CUDA Toolkit, run `pip install nvidia-cuda-runtime`, "
                 "or set REPLAYD_CUDA_INCLUDE_DIR.")
 if(cuda_include_dir)
-  message(STATUS "GPU support: on, with ${cuda_include_dir}/cuda.h")
+  message(STATUS "GPU support: on, with cuda.h from ${cuda_include_dir}")
   add_library(cuda_header INTERFACE)
   target_include_directories(cuda_header SYSTEM INTERFACE ${cuda_include_dir})
 elseif(REPLAYD_REQUIRE_CUDA)

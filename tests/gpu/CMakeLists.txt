@@ -1,0 +1,3 @@
+if(TARGET cuda_header)
+  add_subdirectory(stand_in)
+endif()
