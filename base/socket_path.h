@@ -1,0 +1,35 @@
+/* Unix sockets at paths of any length. An address holds only 107 bytes, so a longer path is reached
+ * through a descriptor of its folder. */
+#ifndef BASE_SOCKET_PATH_H
+#define BASE_SOCKET_PATH_H
+
+#include <sys/un.h>
+
+#include "base/error.h"
+
+#define IPC_PREFIX "ipc://"
+#define TCP_PREFIX "tcp://"
+#define DEFAULT_STORE_DIR "replayd-data"
+#define STORE_SOCKET_NAME "replayd.sock"
+
+struct socket_path {
+    struct sockaddr_un address;
+    int folder; /* the descriptor that `address` goes through, or -1 */
+};
+
+/* REPLAYD_NOT_FOUND if a long path's folder does not exist. */
+replayd_status socket_path_open(struct socket_path *socket_path, const char *path,
+                                replayd_error *error);
+void socket_path_close(struct socket_path *socket_path);
+
+/* 0 if something listens there, else the errno of connecting. */
+int socket_path_probe(const struct socket_path *socket_path);
+
+/* What follows `prefix` in `endpoint`; NULL if it starts otherwise. */
+const char *endpoint_after(const char *endpoint, const char *prefix);
+
+/* "ipc://" and the absolute form of `path`, with "/name" if `name` is not NULL. The caller frees
+ * it. NULL, with errno set, on failure. */
+char *endpoint_for_path(const char *path, const char *name);
+
+#endif

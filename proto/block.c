@@ -1,0 +1,115 @@
+#include "proto/block.h"
+
+#include <lz4.h>
+#include <lz4hc.h>
+#include <stdlib.h>
+#include <string.h>
+#include <xxhash.h>
+
+#include "proto/schema.h"
+
+enum encoding { ENCODING_RAW = 0, ENCODING_LZ4 = 1 };
+
+enum {
+    BEST_LEVEL = 9, /* higher levels gain 1% for a third of the speed */
+    LEAST_COMPRESSED_BYTES = 32,
+};
+
+struct codec {
+    _Alignas(64) uint8_t scratch[BLOCK_MAX_BYTES];
+    LZ4_stream_t fast;
+    LZ4_streamHC_t best;
+};
+
+struct codec *codec_create(void)
+{
+    struct codec *codec = aligned_alloc(_Alignof(struct codec), sizeof *codec);
+    if (codec) {
+        LZ4_initStream(&codec->fast, sizeof codec->fast);
+        LZ4_initStreamHC(&codec->best, sizeof codec->best);
+    }
+    return codec;
+}
+
+void codec_free(struct codec *codec)
+{
+    free(codec);
+}
+
+uint8_t *codec_scratch(struct codec *codec)
+{
+    return codec->scratch;
+}
+
+uint64_t checksum(struct span bytes, uint64_t seed)
+{
+    return XXH3_64bits_withSeed(bytes.data, bytes.size, seed);
+}
+
+static uint32_t block_checksum(uint8_t encoding, struct span payload, struct block_place place)
+{
+    _Static_assert(sizeof place == 24, "a place is hashed as it lies, so it has no padding");
+    return (uint32_t)checksum(payload, checksum(span_of(&place, sizeof place), encoding));
+}
+
+/* The compressed size, or 0 if that would be more than `room`. */
+static int compress(struct codec *codec, enum effort effort, const char *raw, int size,
+                    int key_size, char *out, int room)
+{
+    if (effort == EFFORT_BEST) {
+        LZ4_resetStreamHC_fast(&codec->best, BEST_LEVEL);
+        if (key_size > 0)
+            LZ4_loadDictHC(&codec->best, raw - key_size, key_size);
+        return LZ4_compress_HC_continue(&codec->best, raw, out, size, room);
+    }
+    if (key_size == 0)
+        return LZ4_compress_fast_extState(&codec->fast, raw, out, size, room, 1);
+    LZ4_loadDict(&codec->fast, raw - key_size, key_size);
+    return LZ4_compress_fast_continue(&codec->fast, raw, out, size, room, 1);
+}
+
+void block_encode(struct codec *codec, enum effort effort, struct block_place place,
+                  const uint8_t *raw, size_t size, size_t key_size, struct buffer *out)
+{
+    INVARIANT(size + key_size <= BLOCK_MAX_BYTES);
+    /* A saving of less than a sixteenth is not worth the time to decode. */
+    int compressed = size < LEAST_COMPRESSED_BYTES
+                         ? 0
+                         : compress(codec, effort, (const char *)raw, (int)size, (int)key_size,
+                                    (char *)codec->scratch, (int)(size - size / 16));
+    uint8_t encoding = compressed > 0 ? ENCODING_LZ4 : ENCODING_RAW;
+    struct span payload =
+        compressed > 0 ? span_of(codec->scratch, (size_t)compressed) : span_of(raw, size);
+    put_u32(out, (uint32_t)payload.size << 8 | encoding);
+    put_u32(out, block_checksum(encoding, payload, place));
+    put_bytes(out, payload.data, payload.size);
+}
+
+struct block block_take(struct span *in)
+{
+    uint32_t size_and_encoding = take_u32(in);
+    struct block block = {.encoding = (uint8_t)size_and_encoding, .checksum = take_u32(in)};
+    block.payload = take_span(in, size_and_encoding >> 8);
+    return block;
+}
+
+bool block_is_whole(const struct block *block, struct block_place place)
+{
+    return block->payload.size > 0 && block->encoding <= ENCODING_LZ4 &&
+           block->checksum == block_checksum(block->encoding, block->payload, place);
+}
+
+bool block_decode(const struct block *block, struct block_place place, uint8_t *raw, size_t size,
+                  size_t key_size)
+{
+    if (!block_is_whole(block, place))
+        return false;
+    if (block->encoding == ENCODING_LZ4)
+        return LZ4_decompress_safe_usingDict(
+                   (const char *)block->payload.data, (char *)raw, (int)block->payload.size,
+                   (int)size, (const char *)raw - key_size, (int)key_size) == (int)size;
+    if (block->payload.size != size)
+        return false;
+    memcpy(raw, block->payload.data, size);
+    return true;
+}

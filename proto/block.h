@@ -1,0 +1,53 @@
+/* A block: some rows of one stripe of one field, encoded by the actor and opened by the learner.
+ *
+ * lz4 decodes most damaged input without complaint, so each block carries a checksum all the way.
+ * The checksum covers the block's place too, which catches whole bytes from the wrong place. */
+#ifndef PROTO_BLOCK_H
+#define PROTO_BLOCK_H
+
+#include "base/bytes.h"
+
+enum { BLOCK_HEADER_BYTES = 8 };
+
+enum effort { EFFORT_FAST, EFFORT_BEST };
+
+struct block_place {
+    uint64_t stream;
+    uint64_t position; /* of its first row */
+    uint32_t field;
+    uint32_t stripe;
+};
+
+/* One thread's working memory. */
+struct codec;
+
+struct codec *codec_create(void);
+void codec_free(struct codec *codec);
+
+/* BLOCK_MAX_BYTES to decode into. */
+uint8_t *codec_scratch(struct codec *codec);
+
+/* Appends the block for `size` raw bytes. The `key_size` bytes directly before them are their
+ * dictionary, here and when decoding: lz4 is fastest that way. */
+void block_encode(struct codec *codec, enum effort effort, struct block_place place,
+                  const uint8_t *raw, size_t size, size_t key_size, struct buffer *out);
+
+struct block {
+    uint8_t encoding;
+    uint32_t checksum;
+    struct span payload;
+};
+
+/* Takes the next block from `in`, without looking inside it. */
+struct block block_take(struct span *in);
+
+bool block_is_whole(const struct block *block, struct block_place place);
+
+/* False unless the block is whole and holds exactly `size` bytes. */
+bool block_decode(const struct block *block, struct block_place place, uint8_t *raw, size_t size,
+                  size_t key_size);
+
+/* XXH3, for whatever else is stored. */
+uint64_t checksum(struct span bytes, uint64_t seed);
+
+#endif

@@ -1,0 +1,128 @@
+/* A chunk: a run of one stream's rows, stored field by field. docs/format.md draws it.
+ *
+ * Each field's rows are grouped in bands, and a band holds one block for each stripe. In a field
+ * with keys, a key is a band of one row, and the dictionary of the bands up to the next key. So any
+ * row costs its key and one band. A directory of the bands' ends lets the server cut out what some
+ * rows need without opening a block. */
+#ifndef PROTO_CHUNK_H
+#define PROTO_CHUNK_H
+
+#include "proto/block.h"
+#include "proto/schema.h"
+
+enum { CHUNK_MAX_ROWS = 4095 };
+#define POSITION_LIMIT ((uint64_t)1 << 48) /* an id has 6 bytes for the position */
+
+/* An episode's end lies between rows: it holds the position after its last row, above its kind. */
+typedef uint64_t episode_end;
+
+enum end_kind {
+    END_TERMINATED = 1,
+    END_TRUNCATED = 2,
+    END_HAS_FINAL = 4, /* with either: the last row has no action */
+    END_KIND_BITS = 4,
+};
+
+static inline episode_end end_at(uint64_t position, unsigned kind)
+{
+    return position << END_KIND_BITS | kind;
+}
+
+static inline uint64_t end_position(episode_end end)
+{
+    return end >> END_KIND_BITS;
+}
+
+static inline unsigned end_kind(episode_end end)
+{
+    return end & ((1U << END_KIND_BITS) - 1);
+}
+
+/* How far a stream has got. An episode's end counts as half a step, since it can come alone. */
+static inline uint64_t progress_at(uint64_t position, bool episode_ended)
+{
+    return position * 2 + episode_ended;
+}
+
+/* All that the index needs to know of a chunk. */
+struct chunk_head {
+    uint64_t stream;
+    uint64_t first; /* the position of its first row */
+    uint32_t rows;  /* 0 if it only carries an end */
+    uint32_t bytes; /* of its data */
+    /* The ends from just before its first row to just after its last, each a uint16_t with its
+     * position counted from `first`. */
+    struct span ends;
+};
+
+void chunk_head_put(struct buffer *out, const struct chunk_head *head);
+
+/* Fails `in` if the head is malformed. */
+struct chunk_head chunk_head_take(struct span *in);
+
+/* Takes the next end from a copy of `head->ends`. */
+episode_end chunk_head_take_end(const struct chunk_head *head, struct span *ends);
+
+uint64_t chunk_head_progress(const struct chunk_head *head);
+
+/* Rows [from, to), counted from a chunk's first. */
+struct rows {
+    uint32_t from, to;
+};
+
+uint32_t field_stripes(const struct field *field);
+size_t field_stripe_bytes(const struct field *field, uint32_t stripe);
+uint32_t field_band_of_row(const struct field *field, uint32_t row);
+uint32_t field_band_count(const struct field *field, uint32_t chunk_rows);
+struct rows field_band_rows(const struct field *field, uint32_t band, uint32_t chunk_rows);
+
+/* The key that `band` needs; `band` itself if it is a key or the field has none. */
+uint32_t field_key_of_band(const struct field *field, uint32_t band);
+
+size_t chunk_directory_bytes(const struct schema *schema, uint32_t rows);
+
+/* The most data that a chunk of one row can have. */
+size_t chunk_row_bound(const struct schema *schema);
+
+/* Whether the directory fits the data, and every block passes its checksum. */
+bool chunk_is_whole(const struct schema *schema, const struct chunk_head *head, struct span data);
+
+/* Some rows of a chunk, which is how windows travel. */
+struct slice {
+    uint64_t stream;
+    uint64_t first;
+    uint32_t chunk_rows;
+    struct rows rows; /* not empty */
+};
+
+/* A bit for each field of a schema. */
+struct field_set {
+    uint8_t bits[SCHEMA_MAX_FIELDS / 8];
+};
+
+static inline bool field_set_has(const struct field_set *set, size_t index)
+{
+    return set->bits[index / 8] >> index % 8 & 1;
+}
+
+static inline void field_set_add(struct field_set *set, size_t index)
+{
+    set->bits[index / 8] |= (uint8_t)(1U << index % 8);
+}
+
+struct byte_range {
+    uint32_t offset, size;
+};
+
+/* Finds the parts of a chunk's `chunk_bytes` of data that a slice needs, at most two a field.
+ * Returns their number, or 0 if the directory is damaged. */
+size_t slice_ranges(const struct schema *schema, const struct field_set *fields,
+                    const struct slice *slice, struct span directory, uint32_t chunk_bytes,
+                    struct byte_range *ranges);
+
+/* Takes one field's part of those ranges from `in`, and decodes the slice's rows into `out`. False
+ * if it is damaged. */
+bool slice_decode_field(struct codec *codec, const struct schema *schema, size_t index,
+                        const struct slice *slice, struct span *in, uint8_t *out);
+
+#endif

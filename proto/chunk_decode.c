@@ -1,0 +1,75 @@
+/* Decoding a slice. Blocks are opened in the codec's scratch, right behind their key, and copied
+ * from there: that beats decoding in place with a distant dictionary, copy included. */
+#include <string.h>
+
+#include "proto/chunk.h"
+
+struct band {
+    struct span blocks; /* those not yet decoded */
+    struct rows rows;
+};
+
+static struct band take_band(const struct field *field, const struct slice *slice, uint32_t index,
+                             struct span *in)
+{
+    struct band band = {*in, field_band_rows(field, index, slice->chunk_rows)};
+    for (uint32_t stripe = 0; stripe < field_stripes(field); stripe++)
+        block_take(in);
+    return band;
+}
+
+/* Copies the rows of `band` that the slice covers, from one decoded stripe. */
+static void copy_rows(const struct field *field, const struct slice *slice, struct rows band,
+                      const uint8_t *raw, size_t width, uint8_t *out)
+{
+    size_t from = max_u64(band.from, slice->rows.from), to = min_u64(band.to, slice->rows.to);
+    if (from >= to)
+        return;
+    raw += (from - band.from) * width;
+    out += (from - slice->rows.from) * field->bytes;
+    if (width == field->bytes)
+        memcpy(out, raw, (to - from) * width);
+    else
+        for (size_t row = 0; row < to - from; row++)
+            memcpy(out + row * field->bytes, raw + row * width, width);
+}
+
+/* Decodes one band, and after it any that have it as their key. */
+static bool decode_group(struct codec *codec, const struct field *field, uint32_t index,
+                         const struct slice *slice, struct band *bands, size_t count, uint8_t *out)
+{
+    for (uint32_t stripe = 0; stripe < field_stripes(field); stripe++) {
+        size_t width = field_stripe_bytes(field, stripe);
+        for (size_t i = 0; i < count; i++) {
+            struct rows rows = bands[i].rows;
+            struct block block = block_take(&bands[i].blocks);
+            struct block_place place = {slice->stream, slice->first + rows.from, index, stripe};
+            size_t key_size = i > 0 ? width : 0;
+            uint8_t *raw = codec_scratch(codec) + key_size;
+            if (!block_decode(&block, place, raw, (rows.to - rows.from) * width, key_size))
+                return false;
+            copy_rows(field, slice, rows, raw, width, out + (size_t)stripe * field->stripe_bytes);
+        }
+    }
+    return true;
+}
+
+bool slice_decode_field(struct codec *codec, const struct schema *schema, size_t index,
+                        const struct slice *slice, struct span *in, uint8_t *out)
+{
+    const struct field *field = &schema->fields[index];
+    uint32_t next = field_band_of_row(field, slice->rows.from);
+    uint32_t last = field_band_of_row(field, slice->rows.to - 1);
+    while (next <= last) {
+        struct band bands[1 + FIELD_MAX_BANDS_PER_KEY];
+        size_t count = 0;
+        uint32_t key = field_key_of_band(field, next);
+        if (key != next)
+            bands[count++] = take_band(field, slice, key, in);
+        for (; next <= last && field_key_of_band(field, next) == key; next++)
+            bands[count++] = take_band(field, slice, next, in);
+        if (!decode_group(codec, field, (uint32_t)index, slice, bands, count, out))
+            return false;
+    }
+    return true;
+}

@@ -1,0 +1,307 @@
+#include "proto/schema.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text.h"
+
+static const struct {
+    const char *name;
+    size_t size;
+} dtypes[] = {
+    [REPLAYD_BOOL] = {"bool", 1},         [REPLAYD_UINT8] = {"uint8", 1},
+    [REPLAYD_UINT16] = {"uint16", 2},     [REPLAYD_UINT32] = {"uint32", 4},
+    [REPLAYD_UINT64] = {"uint64", 8},     [REPLAYD_INT8] = {"int8", 1},
+    [REPLAYD_INT16] = {"int16", 2},       [REPLAYD_INT32] = {"int32", 4},
+    [REPLAYD_INT64] = {"int64", 8},       [REPLAYD_FLOAT16] = {"float16", 2},
+    [REPLAYD_FLOAT32] = {"float32", 4},   [REPLAYD_FLOAT64] = {"float64", 8},
+    [REPLAYD_BFLOAT16] = {"bfloat16", 2},
+};
+
+const char *dtype_name(replayd_dtype dtype)
+{
+    return (size_t)dtype < COUNT_OF(dtypes) ? dtypes[dtype].name : NULL;
+}
+
+size_t dtype_size(replayd_dtype dtype)
+{
+    return (size_t)dtype < COUNT_OF(dtypes) ? dtypes[dtype].size : 0;
+}
+
+replayd_status name_check(const char *what, const char *name, replayd_error *error)
+{
+    if (!name || !name[0])
+        return FAIL(error, REPLAYD_INVALID, "a %s needs a name", what);
+    if (strlen(name) > NAME_MAX_BYTES)
+        return FAIL(error, REPLAYD_INVALID, "%s name \"%.40s...\" is longer than %d bytes", what,
+                    name, NAME_MAX_BYTES);
+    if (!text_is_printable(name))
+        return FAIL(error, REPLAYD_INVALID,
+                    "%s name \"%s\" must be UTF-8 with no control characters", what, name);
+    return REPLAYD_OK;
+}
+
+void name_put(struct buffer *out, const char *name)
+{
+    size_t length = strlen(name);
+    put_u8(out, (uint8_t)length);
+    put_bytes(out, name, length);
+}
+
+void name_take(struct span *in, char name[NAME_MAX_BYTES + 1])
+{
+    struct span text = take_span(in, take_u8(in));
+    if (text.size > 0)
+        memcpy(name, text.data, text.size);
+    name[text.size] = '\0';
+    in->failed |= strlen(name) != text.size;
+}
+
+struct type_text {
+    char text[16 + 22 * REPLAYD_MAX_RANK];
+};
+
+/* As in "uint8[64,64,3]", or "float32" for a scalar. */
+static struct type_text describe(const replayd_array *array)
+{
+    struct type_text result;
+    const char *dtype = dtype_name(array->dtype);
+    char *out = stpcpy(result.text, dtype ? dtype : "unknown dtype");
+    for (int axis = 0; axis < array->rank && axis < REPLAYD_MAX_RANK; axis++)
+        out += sprintf(out, "%c%" PRId64, axis ? ',' : '[', array->shape[axis]);
+    stpcpy(out, array->rank > 0 ? "]" : "");
+    return result;
+}
+
+static struct schema *allocate(size_t count)
+{
+    struct schema *schema =
+        calloc(1, sizeof *schema + count * (sizeof *schema->fields + sizeof *schema->arrays));
+    if (schema) {
+        schema->count = count;
+        schema->fields = (struct field *)(schema + 1);
+        schema->arrays = (replayd_array *)(schema->fields + count);
+    }
+    return schema;
+}
+
+void schema_free(struct schema *schema)
+{
+    free(schema);
+}
+
+/* Checks field `index`, which has its name and array, and places it after the earlier ones. */
+static replayd_status place_field(struct schema *schema, size_t index, replayd_error *error)
+{
+    struct field *field = &schema->fields[index];
+    replayd_array *array = &schema->arrays[index];
+    array->name = field->name;
+    if (index > 0 && strcmp(schema->fields[index - 1].name, field->name) >= 0)
+        return FAIL(error, REPLAYD_INVALID, "field \"%s\" is given twice", field->name);
+    field->bytes = dtype_size(array->dtype);
+    if (field->bytes == 0)
+        return FAIL(error, REPLAYD_INVALID, "field \"%s\": %d is not a dtype", field->name,
+                    array->dtype);
+    for (int axis = 0; axis < array->rank; axis++) {
+        if (array->shape[axis] < 1)
+            return FAIL(error, REPLAYD_INVALID, "field \"%s\": %s has an empty axis", field->name,
+                        describe(array).text);
+        /* Saturates, so that no shape can overflow. */
+        field->bytes = min_u64(field->bytes, STEP_MAX_BYTES + 1) *
+                       min_u64((uint64_t)array->shape[axis], STEP_MAX_BYTES + 1);
+    }
+    field->offset = schema->step_bytes;
+    schema->step_bytes += field->bytes;
+    if (schema->step_bytes > STEP_MAX_BYTES)
+        return FAIL(error, REPLAYD_INVALID, "field \"%s\": %s takes a step over the limit of %s",
+                    field->name, describe(array).text, text_bytes(STEP_MAX_BYTES).text);
+    return REPLAYD_OK;
+}
+
+static void choose_layout(struct field *field)
+{
+    /* lz4 looks back 64 KB, which must reach from a band's last row to its key. */
+    const size_t most_stripe_bytes = 14 * KB, least_keyed_bytes = 512, plain_band_bytes = KB;
+    bool keyed = field->bytes >= least_keyed_bytes;
+    field->stripe_bytes =
+        (uint32_t)divide_up(field->bytes, divide_up(field->bytes, most_stripe_bytes));
+    field->band_rows = (uint16_t)(keyed ? 4 : plain_band_bytes / field->bytes);
+    field->bands_per_key = (uint16_t)(keyed ? (KEY_INTERVAL - 1) / field->band_rows : 0);
+}
+
+static bool layout_is_valid(const struct field *field)
+{
+    return field->stripe_bytes >= min_u64(field->bytes, KB) &&
+           field->stripe_bytes <= field->bytes && field->band_rows > 0 &&
+           field->bands_per_key <= FIELD_MAX_BANDS_PER_KEY &&
+           (uint64_t)field->stripe_bytes * (field->band_rows + 1U) <= BLOCK_MAX_BYTES;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(((const replayd_array *)a)->name, ((const replayd_array *)b)->name);
+}
+
+static replayd_status copy_array(replayd_array *copy, const replayd_array *array, int skipped_axes,
+                                 replayd_error *error)
+{
+    replayd_status status = name_check("field", array->name, error);
+    if (status != REPLAYD_OK)
+        return status;
+    if (array->rank < skipped_axes || array->rank > skipped_axes + FIELD_MAX_RANK)
+        return FAIL(error, REPLAYD_INVALID, "field \"%s\": expected %d to %d axes, got %d",
+                    array->name, skipped_axes, skipped_axes + FIELD_MAX_RANK, array->rank);
+    *copy = (replayd_array){array->name, array->dtype, array->rank - skipped_axes};
+    memcpy(copy->shape, array->shape + skipped_axes, (size_t)copy->rank * sizeof *copy->shape);
+    return REPLAYD_OK;
+}
+
+/* Hands `schema` to the caller if `status` is OK, else frees it. */
+static replayd_status deliver(struct schema *schema, replayd_status status, struct schema **out)
+{
+    *out = status == REPLAYD_OK ? schema : NULL;
+    if (status != REPLAYD_OK)
+        schema_free(schema);
+    return status;
+}
+
+replayd_status schema_create(const replayd_array *arrays, size_t count, int skipped_axes,
+                             struct schema **out, replayd_error *error)
+{
+    *out = NULL;
+    if (count < 1 || count > SCHEMA_MAX_FIELDS)
+        return FAIL(error, REPLAYD_INVALID, "a table has 1 to %d fields, not %zu",
+                    SCHEMA_MAX_FIELDS, count);
+    struct schema *schema = allocate(count);
+    if (!schema)
+        return FAIL_NO_MEMORY(error);
+    replayd_status status = REPLAYD_OK;
+    for (size_t i = 0; i < count && status == REPLAYD_OK; i++)
+        status = copy_array(&schema->arrays[i], &arrays[i], skipped_axes, error);
+    if (status == REPLAYD_OK)
+        qsort(schema->arrays, count, sizeof *schema->arrays, compare_names);
+    for (size_t i = 0; i < count && status == REPLAYD_OK; i++) {
+        snprintf(schema->fields[i].name, sizeof schema->fields[i].name, "%s",
+                 schema->arrays[i].name);
+        status = place_field(schema, i, error);
+        if (status == REPLAYD_OK)
+            choose_layout(&schema->fields[i]);
+    }
+    return deliver(schema, status, out);
+}
+
+void schema_put(struct buffer *out, const struct schema *schema)
+{
+    put_u16(out, schema ? (uint16_t)schema->count : 0);
+    for (size_t i = 0; schema && i < schema->count; i++) {
+        const struct field *field = &schema->fields[i];
+        const replayd_array *array = &schema->arrays[i];
+        name_put(out, field->name);
+        put_u8(out, (uint8_t)array->dtype);
+        put_u8(out, (uint8_t)array->rank);
+        for (int axis = 0; axis < array->rank; axis++)
+            put_u32(out, (uint32_t)array->shape[axis]);
+        put_u32(out, field->stripe_bytes);
+        put_u16(out, field->band_rows);
+        put_u16(out, field->bands_per_key);
+        put_u32(out, 0); /* traits: none is defined, and a reader refuses those that it lacks */
+    }
+}
+
+static replayd_status take_field(struct span *in, struct schema *schema, size_t index,
+                                 replayd_error *error)
+{
+    struct field *field = &schema->fields[index];
+    replayd_array *array = &schema->arrays[index];
+    name_take(in, field->name);
+    array->dtype = (replayd_dtype)take_u8(in);
+    array->rank = take_u8(in);
+    in->failed |= array->rank > FIELD_MAX_RANK;
+    for (int axis = 0; axis < array->rank && !in->failed; axis++)
+        array->shape[axis] = take_u32(in);
+    field->stripe_bytes = take_u32(in);
+    field->band_rows = take_u16(in);
+    field->bands_per_key = take_u16(in);
+    uint32_t traits = take_u32(in);
+    if (in->failed)
+        return FAIL(error, REPLAYD_CORRUPT, "the schema is malformed");
+    replayd_status status = name_check("field", field->name, error);
+    if (status == REPLAYD_OK)
+        status = place_field(schema, index, error);
+    if (status == REPLAYD_OK && (traits != 0 || !layout_is_valid(field)))
+        return FAIL(error, REPLAYD_INVALID,
+                    "field \"%s\" has a layout that replayd " REPLAYD_VERSION " does not know",
+                    field->name);
+    return status;
+}
+
+replayd_status schema_take(struct span *in, struct schema **out, replayd_error *error)
+{
+    *out = NULL;
+    size_t count = take_u16(in);
+    if (in->failed || count > SCHEMA_MAX_FIELDS)
+        return FAIL(error, REPLAYD_CORRUPT, "the schema is malformed");
+    if (count == 0)
+        return REPLAYD_OK;
+    struct schema *schema = allocate(count);
+    if (!schema)
+        return FAIL_NO_MEMORY(error);
+    replayd_status status = REPLAYD_OK;
+    for (size_t i = 0; i < count && status == REPLAYD_OK; i++)
+        status = take_field(in, schema, i, error);
+    return deliver(schema, status, out);
+}
+
+replayd_status schema_find(const struct schema *schema, const char *name, size_t *index,
+                           replayd_error *error)
+{
+    if (!name)
+        return name_check("field", name, error);
+    const replayd_array *found = bsearch(&(replayd_array){.name = name}, schema->arrays,
+                                         schema->count, sizeof *found, compare_names);
+    if (found) {
+        *index = (size_t)(found - schema->arrays);
+        return REPLAYD_OK;
+    }
+    char names[240] = "";
+    size_t length = 0;
+    for (size_t i = 0; i < schema->count && length < sizeof names; i++)
+        length += (size_t)snprintf(names + length, sizeof names - length, "%s\"%s\"", i ? ", " : "",
+                                   schema->fields[i].name);
+    return FAIL(error, REPLAYD_INVALID, "field \"%.200s\" is not in the table, which has %s%s",
+                name, names, length < sizeof names ? "" : "...");
+}
+
+replayd_status schema_check_array(const struct schema *schema, size_t index,
+                                  const replayd_array *array, const int64_t *leading, int rank,
+                                  replayd_error *error)
+{
+    const replayd_array *field = &schema->arrays[index];
+    replayd_array expected = {field->name, field->dtype, rank + field->rank};
+    for (int axis = 0; axis < expected.rank; axis++)
+        expected.shape[axis] = axis < rank ? leading[axis] : field->shape[axis - rank];
+    if (array->dtype == expected.dtype && array->rank == expected.rank &&
+        memcmp(array->shape, expected.shape, (size_t)expected.rank * sizeof *expected.shape) == 0)
+        return REPLAYD_OK;
+    return FAIL(error, REPLAYD_INVALID, "field \"%s\": expected %s, got %s", field->name,
+                describe(&expected).text, describe(array).text);
+}
+
+replayd_status schema_check_equal(const struct schema *schema, const struct schema *other,
+                                  replayd_error *error)
+{
+    size_t index = 0;
+    for (size_t i = 0; i < other->count; i++) {
+        replayd_status status = schema_find(schema, other->fields[i].name, &index, error);
+        if (status == REPLAYD_OK)
+            status = schema_check_array(schema, index, &other->arrays[i], NULL, 0, error);
+        if (status != REPLAYD_OK)
+            return status;
+    }
+    for (size_t i = 0; i < schema->count; i++)
+        if (schema_find(other, schema->fields[i].name, &index, NULL) != REPLAYD_OK)
+            return FAIL(error, REPLAYD_INVALID, "field \"%s\" is missing", schema->fields[i].name);
+    return REPLAYD_OK;
+}

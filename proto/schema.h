@@ -1,0 +1,66 @@
+/* A table's fields, and how each is cut into blocks. A schema never changes once it is made. */
+#ifndef PROTO_SCHEMA_H
+#define PROTO_SCHEMA_H
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/numbers.h"
+
+enum {
+    SCHEMA_MAX_FIELDS = 1024,
+    FIELD_MAX_RANK = 8,
+    NAME_MAX_BYTES = 255,
+    FIELD_MAX_BANDS_PER_KEY = 64,
+    KEY_INTERVAL = 65, /* rows from one key to the next, in the layouts that schema_create picks */
+};
+#define STEP_MAX_BYTES (64 * MB)
+#define BLOCK_MAX_BYTES (256 * KB) /* a block's raw rows together with its key */
+
+/* The layout is stored with the schema, so a table keeps the one that it was made with. */
+struct field {
+    char name[NAME_MAX_BYTES + 1];
+    size_t bytes;           /* in one row */
+    size_t offset;          /* in a step that holds the fields back to back */
+    uint32_t stripe_bytes;  /* a row is cut into stripes of this size, the last maybe shorter */
+    uint16_t band_rows;     /* rows that are compressed together */
+    uint16_t bands_per_key; /* bands that follow each key row and depend on it; 0: no keys */
+};
+
+struct schema {
+    size_t count;
+    size_t step_bytes;
+    struct field *fields;  /* in the order of their names */
+    replayd_array *arrays; /* the dtype and shape of each */
+};
+
+/* Makes a schema from `arrays`, leaving out the first `skipped_axes` axes of each. */
+replayd_status schema_create(const replayd_array *arrays, size_t count, int skipped_axes,
+                             struct schema **schema, replayd_error *error);
+void schema_free(struct schema *schema);
+
+/* NULL stands for a table that has no schema yet. */
+void schema_put(struct buffer *out, const struct schema *schema);
+replayd_status schema_take(struct span *in, struct schema **schema, replayd_error *error);
+
+/* Sets `*index` to that of the field called `name`; the error lists the fields that there are. */
+replayd_status schema_find(const struct schema *schema, const char *name, size_t *index,
+                           replayd_error *error);
+
+/* Checks that `array` has the field's dtype, and its shape after `rank` leading axes. */
+replayd_status schema_check_array(const struct schema *schema, size_t index,
+                                  const replayd_array *array, const int64_t *leading, int rank,
+                                  replayd_error *error);
+
+/* Checks that `other` has the same names, dtypes and shapes. */
+replayd_status schema_check_equal(const struct schema *schema, const struct schema *other,
+                                  replayd_error *error);
+
+/* Checks the name of a "table" or a "field", as `what` says. */
+replayd_status name_check(const char *what, const char *name, replayd_error *error);
+void name_put(struct buffer *out, const char *name);
+void name_take(struct span *in, char name[NAME_MAX_BYTES + 1]);
+
+const char *dtype_name(replayd_dtype dtype);
+size_t dtype_size(replayd_dtype dtype);
+
+#endif
