@@ -1,0 +1,221 @@
+/* replayd: starting, serving until told to stop, and stopping. */
+#include <errno.h>
+#include <malloc.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "base/thread.h"
+#include "server/log.h"
+#include "server/net/listener.h"
+#include "server/net/service.h"
+#include "server/options.h"
+#include "server/report.h"
+#include "server/store/memory.h"
+#include "server/store/pressure.h"
+
+enum { EXIT_USAGE = 2 };
+
+struct server {
+    struct options options;
+    int signals;
+    bool owner_is_parent;
+    struct folder folder;
+    bool removes_folder;
+    struct budget budget;
+    struct catalog catalog;
+    struct report *report;
+    struct service service;
+    struct listener listeners[MAX_ENDPOINTS + 1];
+    size_t listener_count;
+};
+
+/* Before any thread starts, as they inherit the signal mask. */
+static replayd_status prepare_process(struct server *server, replayd_error *error)
+{
+    /* Requests and replies of up to a few MB come and go all the time. Served from few arenas and
+     * not from fresh maps, they neither fault on each use nor pile up in each thread's heap. */
+    mallopt(M_ARENA_MAX, 2);
+    mallopt(M_MMAP_THRESHOLD, 4 * MB + 64 * KB);
+    mallopt(M_TRIM_THRESHOLD, 8 * MB);
+
+    struct rlimit files; /* one for each client */
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+
+    signal(SIGPIPE, SIG_IGN); /* whoever reads the log may go first */
+    signal(SIGXFSZ, SIG_IGN);
+    sigset_t stops;
+    sigemptyset(&stops);
+    sigaddset(&stops, SIGINT);
+    sigaddset(&stops, SIGTERM);
+    sigprocmask(SIG_BLOCK, &stops, NULL);
+    server->signals = signalfd(-1, &stops, SFD_CLOEXEC | SFD_NONBLOCK);
+    server->owner_is_parent = getppid() == server->options.owner;
+    if (server->signals < 0)
+        return FAIL(error, REPLAYD_SYSTEM, "cannot watch for signals: %s", strerror(errno));
+    return REPLAYD_OK;
+}
+
+static uint64_t choose_ram_bytes(uint64_t asked)
+{
+    struct memory_limit limit = memory_limit("");
+    uint64_t most = max_u64(limit.bytes / 5 * 4, LEAST_RAM_BYTES);
+    if (asked == 0)
+        return max_u64(limit.bytes / 4, LEAST_RAM_BYTES);
+    if (asked > most)
+        log_warning("--ram-gb asks for %s, but %s %s; lowering the budget to %s, which leaves a "
+                    "fifth for all else",
+                    text_bytes((double)asked).text, limit.source,
+                    text_bytes((double)limit.bytes).text, text_bytes((double)most).text);
+    return min_u64(asked, most);
+}
+
+static uint64_t choose_disk_bytes(uint64_t asked, const struct folder *folder)
+{
+    uint64_t used = folder_data_bytes(folder), available = folder_free_bytes(folder);
+    if (folder_is_in_ram(folder))
+        log_warning("\"%s\" is on tmpfs, so the store takes RAM outside the budget, and is lost at "
+                    "a reboot; pass a --dir on a disk",
+                    folder->path);
+    if (asked == 0)
+        return max_u64(used + available / 5 * 4, LEAST_DISK_BYTES);
+    uint64_t most = max_u64(used + available / 20 * 19, LEAST_DISK_BYTES);
+    if (asked > most)
+        log_warning(
+            "--disk-gb asks for %s, but the disk has only %s free; lowering the budget to %s",
+            text_bytes((double)asked).text, text_bytes((double)available).text,
+            text_bytes((double)most).text);
+    return min_u64(asked, most);
+}
+
+static replayd_status open_store(struct server *server, replayd_error *error)
+{
+    const struct options *options = &server->options;
+    replayd_status status = folder_open(&server->folder, options->dir, error);
+    if (status != REPLAYD_OK)
+        return status;
+    if (options->temporary && folder_data_bytes(&server->folder) > 0)
+        return FAIL(error, REPLAYD_EXISTS, "--temporary would delete the store that is in \"%s\"",
+                    options->dir);
+    server->removes_folder = options->temporary;
+    server->budget = budget_share(choose_ram_bytes(options->ram_bytes),
+                                  choose_disk_bytes(options->disk_bytes, &server->folder));
+    status = catalog_open(&server->catalog, &server->folder, &server->budget, error);
+    return status == REPLAYD_OK ? pressure_check_budgets(&server->catalog, error) : status;
+}
+
+/* The store's own socket comes last, so that the first listener is the one that was asked for. */
+static replayd_status open_listeners(struct server *server, replayd_error *error)
+{
+    const struct options *options = &server->options;
+    char *own = endpoint_for_path(options->dir, STORE_SOCKET_NAME);
+    replayd_status status = own ? REPLAYD_OK : FAIL(error, REPLAYD_SYSTEM, "%s", strerror(errno));
+    for (size_t i = 0; i <= options->endpoint_count && status == REPLAYD_OK; i++) {
+        status = listener_open(&server->listeners[i], server->service.router,
+                               i < options->endpoint_count ? options->endpoints[i] : own, error);
+        server->listener_count += status == REPLAYD_OK;
+    }
+    free(own);
+    return status;
+}
+
+static replayd_status start(struct server *server, replayd_error *error)
+{
+    replayd_status status = prepare_process(server, error);
+    if (status == REPLAYD_OK)
+        status = open_store(server, error);
+    if (status != REPLAYD_OK)
+        return status;
+    log_note("store \"%s\", with budgets of %s of RAM and %s of disk", server->options.dir,
+             text_bytes((double)server->budget.ram_bytes).text,
+             text_bytes((double)server->budget.disk_bytes).text);
+    status = report_start(&server->catalog, &server->report, error);
+    if (status == REPLAYD_OK)
+        status = service_open(&server->service, &server->catalog, error);
+    if (status == REPLAYD_OK)
+        status = open_listeners(server, error);
+    if (status != REPLAYD_OK)
+        return status;
+    for (size_t i = 1; i < server->listener_count; i++)
+        log_note("also listening on %s", server->listeners[i].endpoint);
+    printf("replayd ready on %s\n", server->listeners[0].endpoint);
+    fflush(stdout);
+    return REPLAYD_OK;
+}
+
+/* A parent that nobody has reaped still answers to kill, hence the two ways. */
+static bool owner_has_gone(const struct server *server)
+{
+    pid_t owner = server->options.owner;
+    return server->owner_is_parent ? getppid() != owner
+                                   : owner != 0 && kill(owner, 0) != 0 && errno == ESRCH;
+}
+
+/* Serves for a moment. False if a signal has come, or the store has failed. */
+static bool step(struct server *server)
+{
+    service_step(&server->service, server->signals, 0.1);
+    struct signalfd_siginfo signal;
+    return read(server->signals, &signal, sizeof signal) < 0 && !server->service.workers.broken;
+}
+
+static void serve(struct server *server)
+{
+    while (step(server) && !owner_has_gone(server))
+        continue;
+    const struct sessions *sessions = &server->service.sessions;
+    double grace = server->service.workers.broken ? 0 : server->options.grace_seconds;
+    if (grace > 0 && sessions_with_writers(sessions) > 0)
+        log_note("stopping once the open writers have closed, or in %g s; a second signal stops "
+                 "at once",
+                 grace);
+    double deadline = clock_now() + grace;
+    while (sessions_with_writers(sessions) > 0 && clock_now() < deadline && step(server))
+        continue;
+    if (sessions_with_writers(sessions) > 0)
+        log_warning("stopping with writers open in %zu clients; they keep what was not confirmed, "
+                    "and send it when a server is back",
+                    sessions_with_writers(sessions));
+}
+
+static void stop(struct server *server)
+{
+    while (server->listener_count > 0)
+        listener_close(&server->listeners[--server->listener_count]);
+    if (server->service.catalog)
+        service_close(&server->service);
+    report_stop(server->report);
+    catalog_close(&server->catalog);
+    if (server->removes_folder)
+        folder_remove(&server->folder);
+    folder_close(&server->folder);
+}
+
+int main(int count, char **arguments)
+{
+    static struct server server = {.folder.descriptor = -1};
+    replayd_error error;
+    if (options_parse(&server.options, count, arguments, &error) != REPLAYD_OK) {
+        log_error("%s", error.message);
+        return EXIT_USAGE;
+    }
+    if (server.options.help || server.options.version) {
+        fputs(server.options.help ? options_help : "replayd " REPLAYD_VERSION "\n", stdout);
+        return EXIT_SUCCESS;
+    }
+    if (server.options.quiet)
+        log_be_quiet();
+    replayd_status status = start(&server, &error);
+    if (status == REPLAYD_OK)
+        serve(&server);
+    stop(&server);
+    if (status != REPLAYD_OK)
+        log_error("%s", error.message);
+    return status == REPLAYD_OK && !server.service.workers.broken ? EXIT_SUCCESS : EXIT_FAILURE;
+}

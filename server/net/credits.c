@@ -1,0 +1,83 @@
+#include "server/net/credits.h"
+
+/* So that a client that reads slowly, or from a cold disk, leaves room and readers for others. */
+enum { SESSION_BLOCK_REPLIES = 4 };
+
+void credits_init(struct credits *credits, const struct budget *budget)
+{
+    *credits = (struct credits){budget};
+    list_init(&credits->reservations);
+    list_init(&credits->reads);
+}
+
+struct request *credits_next_reservation(struct credits *credits)
+{
+    if (list_is_empty(&credits->reservations))
+        return NULL;
+    struct request *request = LIST_FIRST(&credits->reservations, struct request, link);
+    if (!request->session->ended) {
+        if (credits->inbound_bytes + request->inbound_bytes > credits->budget->inbound_bytes)
+            return NULL;
+        credits->inbound_bytes += request->inbound_bytes;
+        request->session->granted_bytes += request->inbound_bytes;
+    }
+    request->inbound_bytes = 0;
+    list_remove(&request->link);
+    return request;
+}
+
+struct request *credits_next_read(struct credits *credits)
+{
+    LIST_EACH (link, &credits->reads) {
+        struct request *request = CONTAINER_OF(link, struct request, link);
+        struct session *session = request->session;
+        if (!session->ended) {
+            if (session->block_replies == SESSION_BLOCK_REPLIES)
+                continue;
+            uint64_t bytes =
+                max_u64(credits->budget->part_bytes, request->table->largest_chunk_bytes);
+            if (credits->reply_bytes > 0 &&
+                credits->reply_bytes + bytes > credits->budget->reply_bytes)
+                return NULL;
+            credits->reply_bytes += request->reply_bytes = bytes;
+            session->block_replies++;
+        }
+        list_remove(link);
+        return request;
+    }
+    return NULL;
+}
+
+bool credits_accept(struct request *request)
+{
+    uint64_t bytes = message_span(&request->message).size;
+    if (bytes <= WIRE_FREE_BYTES)
+        return true;
+    if (bytes > request->session->granted_bytes)
+        return false;
+    request->session->granted_bytes -= request->inbound_bytes = bytes;
+    return true;
+}
+
+void credits_served(struct credits *credits, struct request *request)
+{
+    credits->inbound_bytes -= request->inbound_bytes;
+    request->inbound_bytes = 0;
+    if (request->reply_bytes > 0) {
+        credits->reply_bytes -= request->reply_bytes;
+        credits->reply_bytes += request->reply_bytes = request->reply.capacity;
+    }
+}
+
+void credits_sent(struct credits *credits, struct request *request)
+{
+    if (request->reply_bytes > 0)
+        request->session->block_replies--;
+    credits->reply_bytes -= request->reply_bytes;
+}
+
+void credits_end_session(struct credits *credits, struct session *session)
+{
+    credits->inbound_bytes -= session->granted_bytes;
+    session->granted_bytes = 0;
+}

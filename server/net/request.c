@@ -1,0 +1,22 @@
+#include "server/net/request.h"
+
+const struct handler *handler_find(uint8_t kind)
+{
+    static const struct handler *const handlers[] = {
+        &handler_sample,      &handler_insert,       &handler_table_open,  &handler_table_configure,
+        &handler_table_clear, &handler_table_schema, &handler_table_stats,
+    };
+    for (size_t i = 0; i < COUNT_OF(handlers); i++)
+        if (handlers[i]->kind == kind)
+            return handlers[i];
+    return NULL;
+}
+
+replayd_status request_check_body(struct request *request)
+{
+    if (request->body.failed || request->body.size > 0)
+        return FAIL(&request->error, REPLAYD_INVALID,
+                    "the request is malformed, or asks for more than replayd " REPLAYD_VERSION
+                    " can do");
+    return REPLAYD_OK;
+}

@@ -1,0 +1,59 @@
+/* One call of a client on its way through the server, and the handlers that serve it.
+ *
+ * A request belongs to one thread at a time: the network thread, then a reader or the committer,
+ * then the network thread again. */
+#ifndef SERVER_NET_REQUEST_H
+#define SERVER_NET_REQUEST_H
+
+#include "server/net/router.h"
+#include "server/store/commit.h"
+#include "server/store/read.h"
+
+struct request {
+    struct list link;
+    struct session *session; /* for the network thread alone */
+    const struct handler *handler;
+    struct wire_header header;
+    struct message message;
+    struct span body;
+    struct table *table;
+    bool needs_commit; /* set by `prepare` if the answer must wait for one, and fail with it */
+
+    replayd_status status;
+    replayd_error error;
+    struct buffer reply; /* starts with room for its header */
+
+    uint64_t inbound_bytes, reply_bytes; /* what it holds of the budget's shares */
+    struct queue *outbox;                /* set once its reply has been lent to the socket */
+};
+
+struct handler {
+    enum wire_kind kind;
+    bool names_table;  /* the body starts with a table's id */
+    bool sends_blocks; /* it waits for room in the replies' share before it runs */
+
+    /* Either it runs on a reader, */
+    replayd_status (*read)(struct request *request, struct reader *reader, struct catalog *catalog);
+
+    /* or on the committer: `prepare` before a commit, and if both succeed `finish` after it. */
+    replayd_status (*prepare)(struct request *request, struct commit *commit);
+    void (*finish)(struct request *request, struct catalog *catalog);
+};
+
+/* NULL if `kind` is none of theirs. */
+const struct handler *handler_find(uint8_t kind);
+
+/* Checks that the body was well formed, and has been read to its end. */
+replayd_status request_check_body(struct request *request);
+
+/* table_requests.c */
+extern const struct handler handler_table_open, handler_table_configure, handler_table_clear,
+    handler_table_schema, handler_table_stats;
+
+/* insert_requests.c. No client sends the second: it tells the tables that a session has ended. */
+extern const struct handler handler_insert, handler_disown;
+
+/* sample_requests.c */
+extern const struct handler handler_sample;
+
+#endif

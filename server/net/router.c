@@ -1,0 +1,147 @@
+#include "server/net/router.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <zmq.h>
+
+#include "proto/wire.h"
+
+_Static_assert(sizeof(zmq_msg_t) <= sizeof(struct message), "a message holds a zmq_msg_t");
+
+/* A peer is its routing id, which ZeroMQ makes 5 bytes long, packed above that length. */
+enum { ROUTING_ID_BYTES = 7 };
+
+struct router {
+    void *context, *socket;
+};
+
+static zmq_msg_t *inner(struct message *message)
+{
+    return (zmq_msg_t *)message->storage;
+}
+
+struct span message_span(struct message *message)
+{
+    return span_of(zmq_msg_data(inner(message)), zmq_msg_size(inner(message)));
+}
+
+void message_close(struct message *message)
+{
+    zmq_msg_close(inner(message));
+}
+
+static void set_option(struct router *router, int option, int value)
+{
+    INVARIANT(zmq_setsockopt(router->socket, option, &value, sizeof value) == 0);
+}
+
+replayd_status router_open(uint64_t message_bytes, struct router **out, replayd_error *error)
+{
+    struct router *router = calloc(1, sizeof *router);
+    if (!router || !(router->context = zmq_ctx_new()) ||
+        !(router->socket = zmq_socket(router->context, ZMQ_ROUTER))) {
+        error_format(error, "cannot make a socket: %s", zmq_strerror(errno));
+        router_close(router);
+        return REPLAYD_SYSTEM;
+    }
+    /* Without this a ROUTER drops what it cannot send, and says nothing. */
+    set_option(router, ZMQ_ROUTER_MANDATORY, 1);
+    set_option(router, ZMQ_SNDHWM, 4 * WIRE_MAX_CALLS);
+    set_option(router, ZMQ_RCVHWM, 2 * WIRE_MAX_CALLS);
+    set_option(router, ZMQ_LINGER, 200);
+    set_option(router, ZMQ_BACKLOG, 4096);
+    zmq_setsockopt(router->socket, ZMQ_MAXMSGSIZE, &message_bytes, sizeof message_bytes);
+    *out = router;
+    return REPLAYD_OK;
+}
+
+void router_close(struct router *router)
+{
+    if (!router)
+        return;
+    if (router->socket)
+        zmq_close(router->socket);
+    while (router->context && zmq_ctx_term(router->context) != 0 && errno == EINTR)
+        continue;
+    free(router);
+}
+
+replayd_status router_bind(struct router *router, const char *address, int listener,
+                           char bound[256], replayd_error *error)
+{
+    set_option(router, ZMQ_USE_FD, listener);
+    set_option(router, ZMQ_IPV6, strchr(address, '[') != NULL);
+    if (zmq_bind(router->socket, address) != 0)
+        return FAIL(error, errno == EADDRINUSE ? REPLAYD_EXISTS : REPLAYD_SYSTEM, "%s",
+                    zmq_strerror(errno));
+    size_t size = 256;
+    zmq_getsockopt(router->socket, ZMQ_LAST_ENDPOINT, bound, &size);
+    return REPLAYD_OK;
+}
+
+void router_wait(struct router *router, const int descriptors[2], double seconds)
+{
+    zmq_pollitem_t items[] = {
+        {.socket = router->socket, .events = ZMQ_POLLIN},
+        {.fd = descriptors[0], .events = ZMQ_POLLIN},
+        {.fd = descriptors[1], .events = ZMQ_POLLIN},
+    };
+    zmq_poll(items, COUNT_OF(items), seconds > 0 ? (long)(seconds * 1000) + 1 : 0);
+}
+
+/* Keeps the last frame: the protocol has only one, so more make a malformed request at worst. */
+static bool receive_body(struct router *router, struct message *message)
+{
+    zmq_msg_init(inner(message));
+    bool more = true;
+    while (more) {
+        if (zmq_msg_recv(inner(message), router->socket, ZMQ_DONTWAIT) >= 0)
+            more = zmq_msg_more(inner(message));
+        else if (errno != EINTR)
+            return false;
+    }
+    return true;
+}
+
+bool router_receive(struct router *router, uint64_t *peer, struct message *message)
+{
+    for (;;) {
+        uint64_t id = 0;
+        int size = zmq_recv(router->socket, &id, ROUTING_ID_BYTES, ZMQ_DONTWAIT);
+        if (size < 0)
+            return false;
+        *peer = id << 8 | (uint8_t)size;
+        if (receive_body(router, message) && size <= ROUTING_ID_BYTES)
+            return true;
+        message_close(message);
+    }
+}
+
+static bool send_to(struct router *router, uint64_t peer, zmq_msg_t *body)
+{
+    uint64_t id = peer >> 8;
+    bool sent = zmq_send(router->socket, &id, (uint8_t)peer, ZMQ_DONTWAIT | ZMQ_SNDMORE) >= 0 &&
+                zmq_msg_send(body, router->socket, ZMQ_DONTWAIT) >= 0;
+    zmq_msg_close(body);
+    return sent;
+}
+
+bool router_send(struct router *router, uint64_t peer, struct span bytes)
+{
+    zmq_msg_t body;
+    if (zmq_msg_init_size(&body, bytes.size) != 0)
+        return false;
+    memcpy(zmq_msg_data(&body), bytes.data, bytes.size);
+    return send_to(router, peer, &body);
+}
+
+bool router_lend(struct router *router, uint64_t peer, struct span bytes,
+                 void (*sent)(void *bytes, void *context), void *context)
+{
+    zmq_msg_t body;
+    if (zmq_msg_init_data(&body, (void *)bytes.data, bytes.size, sent, context) == 0)
+        return send_to(router, peer, &body);
+    sent(NULL, context);
+    return false;
+}

@@ -1,0 +1,287 @@
+#include "server/net/service.h"
+
+#include <errno.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "base/thread.h"
+
+/* Of messages in one step, so that a flood of them cannot hold back replies and signals. */
+enum { RECEIVE_BURST = 256 };
+
+static struct request *request_create(void)
+{
+    struct request *request = calloc(1, sizeof *request);
+    if (request && !buffer_extend(&request->reply, WIRE_HEADER_BYTES)) {
+        free(request);
+        return NULL;
+    }
+    return request;
+}
+
+static void request_free(struct service *service, struct request *request)
+{
+    if (request->session) {
+        credits_sent(&service->credits, request);
+        session_release(request->session);
+    }
+    buffer_free(&request->reply);
+    free(request);
+}
+
+static void end_session(struct service *service, struct session *session)
+{
+    if (session->ended)
+        return;
+    struct request *notice = session->has_inserted ? request_create() : NULL;
+    if (notice) {
+        notice->handler = &handler_disown;
+        notice->header.session = session->id;
+        workers_submit(&service->workers, notice);
+    }
+    credits_end_session(&service->credits, session);
+    session_end(&service->sessions, session);
+}
+
+/* Completes the reply: its header, and in place of its body the message of a failure. */
+static struct span seal_reply(struct request *request)
+{
+    struct buffer *reply = &request->reply;
+    if (reply->failed && request->status == REPLAYD_OK)
+        request->status = FAIL(&request->error, REPLAYD_NO_MEMORY, "the server is out of memory");
+    if (request->status != REPLAYD_OK) {
+        *reply = (struct buffer){reply->data, WIRE_HEADER_BYTES, reply->capacity};
+        put_bytes(reply, request->error.message, strlen(request->error.message));
+    }
+    request->header.version = WIRE_VERSION;
+    request->header.code = (uint8_t)request->status;
+    wire_header_store(reply->data, request->header);
+    return buffer_span(reply);
+}
+
+static void reply_has_left(void *bytes, void *context)
+{
+    (void)bytes;
+    struct request *request = context;
+    queue_push(request->outbox, request);
+}
+
+/* Takes a request that has a session. The reply's bytes stay charged until they have left. */
+static void answer(struct service *service, struct request *request)
+{
+    struct session *session = request->session;
+    struct span reply = seal_reply(request);
+    message_close(&request->message);
+    credits_served(&service->credits, request);
+    bool lent = !session->ended && request->reply_bytes > 0;
+    if (lent)
+        request->outbox = &service->done;
+    if (lent ? !router_lend(service->router, session->peer, reply, reply_has_left, request)
+             : !session->ended && !router_send(service->router, session->peer, reply))
+        end_session(service, session);
+    if (!lent)
+        request_free(service, request);
+}
+
+static void discard(struct service *service, struct request *request)
+{
+    message_close(&request->message);
+    request_free(service, request);
+}
+
+/* Any message from a peer with no session begins one, and is otherwise ignored. */
+static void welcome(struct service *service, uint64_t peer, struct request *request)
+{
+    const struct budget *budget = service->catalog->budget;
+    bool has_room = service->sessions.by_peer.count < budget->sessions;
+    struct session *session = has_room ? session_begin(&service->sessions, peer) : NULL;
+    request->header =
+        (struct wire_header){.kind = WIRE_WELCOME, .session = session ? session->id : 0};
+    wire_welcome_put(&request->reply, &(struct wire_welcome){store_id(service->catalog->store),
+                                                             (uint32_t)budget->request_bytes,
+                                                             (uint32_t)budget->insert_bytes});
+    if (session)
+        session->heard_at = clock_now();
+    else
+        request->status = FAIL(&request->error, REPLAYD_FULL,
+                               "the server has the %s clients that its RAM budget allows; close "
+                               "some, or raise --ram-gb",
+                               text_count(budget->sessions).text);
+    if (!router_send(service->router, peer, seal_reply(request)) && session)
+        end_session(service, session);
+    discard(service, request);
+}
+
+static replayd_status queue_reservation(struct service *service, struct request *request)
+{
+    uint32_t bytes = take_u32(&request->body);
+    request->body.failed |=
+        bytes > service->catalog->budget->request_bytes || request->inbound_bytes;
+    replayd_status status = request_check_body(request);
+    if (status == REPLAYD_OK) {
+        request->inbound_bytes = bytes;
+        list_push(&service->credits.reservations, &request->link);
+    }
+    return status;
+}
+
+/* Sets the request on its way, unless it fails. */
+static replayd_status dispatch(struct service *service, struct request *request)
+{
+    if (request->header.version != WIRE_VERSION)
+        return FAIL(&request->error, REPLAYD_UNAVAILABLE,
+                    "the server speaks protocol %d and the client %d; upgrade the older one",
+                    WIRE_VERSION, request->header.version);
+    if (request->header.kind == WIRE_RESERVE)
+        return queue_reservation(service, request);
+    const struct handler *handler = request->handler = handler_find(request->header.kind);
+    if (handler && handler->names_table)
+        request->table = catalog_table(service->catalog, take_u32(&request->body));
+    request->body.failed |= !handler || (handler->names_table && !request->table);
+    if (!handler || request->body.failed)
+        return request_check_body(request);
+    request->session->has_inserted |= handler == &handler_insert;
+    if (handler->sends_blocks)
+        list_push(&service->credits.reads, &request->link);
+    else
+        workers_submit(&service->workers, request);
+    return REPLAYD_OK;
+}
+
+static void accept_message(struct service *service, uint64_t peer, struct request *request)
+{
+    struct session *session = map_find(&service->sessions.by_peer, peer);
+    if (!session) {
+        welcome(service, peer, request);
+        return;
+    }
+    request->body = message_span(&request->message);
+    request->header = wire_header_take(&request->body);
+    if (request->header.session != session->id) {
+        discard(service, request); /* sent before the client saw its welcome */
+        return;
+    }
+    session->heard_at = clock_now();
+    session->has_writers = request->header.code & WIRE_HAS_WRITERS;
+    request->session = session;
+    session_hold(session);
+    /* Twice the limit, since a call counts here until after its client has seen the reply. */
+    bool lawful = session->calls <= 2 * WIRE_MAX_CALLS && credits_accept(request);
+    if (!lawful)
+        end_session(service, session);
+    if (!lawful || request->header.kind == WIRE_PING) {
+        credits_served(&service->credits, request);
+        discard(service, request);
+        return;
+    }
+    replayd_status status = dispatch(service, request);
+    if (status != REPLAYD_OK) {
+        request->status = status;
+        answer(service, request);
+    }
+}
+
+static void receive_messages(struct service *service)
+{
+    for (int i = 0; i < RECEIVE_BURST; i++) {
+        struct request *request = request_create();
+        uint64_t peer;
+        if (!request)
+            return;
+        if (!router_receive(service->router, &peer, &request->message)) {
+            request_free(service, request);
+            return;
+        }
+        accept_message(service, peer, request);
+    }
+}
+
+static void collect_results(struct service *service)
+{
+    struct list done;
+    queue_take(&service->done, 0, UINT64_MAX, &done);
+    while (!list_is_empty(&done)) {
+        struct request *request = LIST_POP(&done, struct request, link);
+        if (request->session && !request->outbox)
+            answer(service, request);
+        else
+            request_free(service, request);
+    }
+}
+
+static void spend_credits(struct service *service)
+{
+    for (struct request *request; (request = credits_next_reservation(&service->credits));)
+        answer(service, request);
+    for (struct request *request; (request = credits_next_read(&service->credits));) {
+        if (request->session->ended)
+            answer(service, request);
+        else
+            workers_submit(&service->workers, request);
+    }
+}
+
+static void ping_sessions(struct service *service, double now)
+{
+    /* If the server itself was stopped for a while, the silence is not the clients' fault. */
+    double absence = now - service->next_ping_at;
+    LIST_EACH (link, &service->sessions.all) {
+        struct session *session = CONTAINER_OF(link, struct session, link);
+        uint8_t ping[WIRE_HEADER_BYTES];
+        wire_header_store(ping,
+                          (struct wire_header){WIRE_VERSION, WIRE_PING, .session = session->id});
+        session->heard_at = fmin(session->heard_at + absence, now);
+        if (now - session->heard_at > WIRE_LEASE_SECONDS ||
+            !router_send(service->router, session->peer, span_of(ping, sizeof ping)))
+            end_session(service, session);
+    }
+    service->next_ping_at = now + WIRE_PING_SECONDS;
+}
+
+void service_step(struct service *service, int descriptor, double seconds)
+{
+    router_wait(service->router, (int[]){service->done.doorbell, descriptor},
+                fmin(seconds, service->next_ping_at - clock_now()));
+    collect_results(service);
+    receive_messages(service);
+    if (clock_now() >= service->next_ping_at)
+        ping_sessions(service, clock_now());
+    spend_credits(service);
+}
+
+replayd_status service_open(struct service *service, struct catalog *catalog, replayd_error *error)
+{
+    service->catalog = catalog;
+    service->next_ping_at = clock_now();
+    list_init(&service->sessions.all);
+    credits_init(&service->credits, catalog->budget);
+    queue_init(&service->done, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+    if (service->done.doorbell < 0)
+        return FAIL(error, REPLAYD_SYSTEM, "cannot make an eventfd: %s", strerror(errno));
+    replayd_status status = router_open(catalog->budget->request_bytes, &service->router, error);
+    if (status != REPLAYD_OK)
+        return status;
+    return workers_start(&service->workers, catalog, &service->done, error);
+}
+
+void service_close(struct service *service)
+{
+    if (service->workers.catalog)
+        workers_stop(&service->workers);
+    /* With the workers gone, there is no one to tell that a session has ended. */
+    LIST_EACH (link, &service->sessions.all)
+        CONTAINER_OF(link, struct session, link)->has_inserted = false;
+    collect_results(service);
+    LIST_EACH (link, &service->sessions.all)
+        end_session(service, CONTAINER_OF(link, struct session, link));
+    spend_credits(service);
+    router_close(service->router);
+    collect_results(service);
+    map_free(&service->sessions.by_peer);
+    if (service->done.doorbell >= 0)
+        close(service->done.doorbell);
+}

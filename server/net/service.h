@@ -1,0 +1,28 @@
+/* The network thread's work: it turns messages into requests for the workers, and their results
+ * into replies. It takes no table's lock and never waits for the disk or for a client. */
+#ifndef SERVER_NET_SERVICE_H
+#define SERVER_NET_SERVICE_H
+
+#include "server/net/credits.h"
+#include "server/net/workers.h"
+
+struct service {
+    struct catalog *catalog;
+    struct router *router;
+    struct sessions sessions;
+    struct credits credits;
+    struct workers workers;
+    struct queue done;
+    double next_ping_at;
+};
+
+/* Call service_close whatever the result. Endpoints are added to `router` afterwards. */
+replayd_status service_open(struct service *service, struct catalog *catalog, replayd_error *error);
+
+/* Serves what has come, after waiting for at most `seconds`, or until `descriptor` is readable. */
+void service_step(struct service *service, int descriptor, double seconds);
+
+/* Answers the requests that the workers have, and drops the rest: clients send those again. */
+void service_close(struct service *service);
+
+#endif

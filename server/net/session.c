@@ -1,0 +1,46 @@
+#include "server/net/session.h"
+
+#include <stdlib.h>
+
+#include "base/random.h"
+
+struct session *session_begin(struct sessions *sessions, uint64_t peer)
+{
+    struct session *session = calloc(1, sizeof *session);
+    if (!session || !map_add(&sessions->by_peer, peer, session)) {
+        free(session);
+        return NULL;
+    }
+    session->id = random_entropy();
+    session->peer = peer;
+    list_push(&sessions->all, &session->link);
+    return session;
+}
+
+void session_end(struct sessions *sessions, struct session *session)
+{
+    map_remove(&sessions->by_peer, session->peer);
+    list_remove(&session->link);
+    session->ended = true;
+    if (session->calls == 0)
+        free(session);
+}
+
+void session_hold(struct session *session)
+{
+    session->calls++;
+}
+
+void session_release(struct session *session)
+{
+    if (--session->calls == 0 && session->ended)
+        free(session);
+}
+
+size_t sessions_with_writers(const struct sessions *sessions)
+{
+    size_t count = 0;
+    LIST_EACH (link, &sessions->all)
+        count += CONTAINER_OF(link, struct session, link)->has_writers;
+    return count;
+}

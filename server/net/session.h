@@ -1,0 +1,38 @@
+/* The connected clients. ZeroMQ does not say when a peer goes, so a session ends when a ping cannot
+ * be sent to it, or when its lease runs out. Network thread only. */
+#ifndef SERVER_NET_SESSION_H
+#define SERVER_NET_SESSION_H
+
+#include "base/list.h"
+#include "base/map.h"
+
+struct session {
+    struct list link;
+    uint64_t
+        id; /* random, so that no request of an earlier session or server can pass for its own */
+    uint64_t peer;
+    double heard_at;
+    bool has_writers, has_inserted;
+    bool ended;             /* it lingers until its last request has been freed */
+    unsigned calls;         /* requests that exist */
+    unsigned block_replies; /* that are being made or sent */
+    uint64_t granted_bytes; /* reserved and not yet sent */
+};
+
+struct sessions {
+    struct list all;
+    struct map by_peer;
+};
+
+/* NULL if memory ran out. */
+struct session *session_begin(struct sessions *sessions, uint64_t peer);
+
+/* Takes it out of `sessions`. */
+void session_end(struct sessions *sessions, struct session *session);
+
+void session_hold(struct session *session);
+void session_release(struct session *session);
+
+size_t sessions_with_writers(const struct sessions *sessions);
+
+#endif

@@ -1,0 +1,160 @@
+/* Opening, changing and describing tables. A change is made in memory and answered after the commit
+ * that stores it. If that commit fails, the change stays and goes with the next. */
+#include "base/text.h"
+#include "server/net/request.h"
+
+static struct short_text capacity_text(int64_t capacity)
+{
+    return capacity == REPLAYD_UNLIMITED ? (struct short_text){"unlimited"}
+                                         : text_count((uint64_t)capacity);
+}
+
+static replayd_status check_step_fits(const struct schema *schema, const struct budget *budget,
+                                      replayd_error *error)
+{
+    if (!schema || chunk_row_bound(schema) + WIRE_CHUNK_HEAD_BOUND <= budget->request_bytes)
+        return REPLAYD_OK;
+    return FAIL(error, REPLAYD_INVALID,
+                "a step of %s needs a RAM budget of over 16 times that, and the server has %s; "
+                "raise --ram-gb",
+                text_bytes((double)schema->step_bytes).text,
+                text_bytes((double)budget->ram_bytes).text);
+}
+
+static replayd_status check_reopening(const struct table *table, const struct wire_open *open,
+                                      const struct schema *schema, replayd_error *error)
+{
+    if (!open->exist_ok && open->token != table->token)
+        return FAIL(error, REPLAYD_EXISTS, "table \"%s\" already exists", table->name);
+    if (open->limits.capacity != REPLAYD_UNSET && open->limits.capacity != table->limits.capacity)
+        return FAIL(error, REPLAYD_INVALID,
+                    "table \"%s\" exists with capacity %s, not %s; leave capacity out to keep it, "
+                    "and change it with configure",
+                    table->name, capacity_text(table->limits.capacity).text,
+                    capacity_text(open->limits.capacity).text);
+    if (schema && table->schema && schema_check_equal(table->schema, schema, error) != REPLAYD_OK)
+        return FAIL(error, REPLAYD_INVALID, "table \"%s\" exists with other fields: %s",
+                    table->name, error->message);
+    return REPLAYD_OK;
+}
+
+static void set_limits(struct table *table, struct table_limits limits)
+{
+    pthread_mutex_lock(&table->lock);
+    if (limits.capacity != REPLAYD_UNSET)
+        table->limits.capacity = limits.capacity;
+    table_enforce_capacity(table);
+    pthread_mutex_unlock(&table->lock);
+    table->definition_unsaved = true;
+}
+
+static replayd_status find_or_create(struct request *request, struct catalog *catalog,
+                                     const struct wire_open *open, const struct schema *schema)
+{
+    request->table = catalog_find(catalog, open->name);
+    if (request->table)
+        return check_reopening(request->table, open, schema, &request->error);
+    if (!open->create)
+        return FAIL(&request->error, REPLAYD_NOT_FOUND, "there is no table \"%s\"", open->name);
+    replayd_status status = catalog_add(catalog, open->name, &request->table, &request->error);
+    if (status == REPLAYD_OK) {
+        request->table->token = open->token;
+        set_limits(request->table, open->limits);
+    }
+    return status;
+}
+
+static replayd_status prepare_open(struct request *request, struct commit *commit)
+{
+    struct wire_open open = wire_open_take(&request->body);
+    struct schema *schema = NULL;
+    replayd_status status =
+        request->body.failed ? REPLAYD_OK : schema_take(&request->body, &schema, &request->error);
+    if (status == REPLAYD_OK)
+        status = request_check_body(request);
+    if (status == REPLAYD_OK)
+        status = check_step_fits(schema, commit->catalog->budget, &request->error);
+    if (status == REPLAYD_OK)
+        status = find_or_create(request, commit->catalog, &open, schema);
+    struct table *table = request->table;
+    if (status == REPLAYD_OK && schema && !table->schema) {
+        pthread_mutex_lock(&table->lock);
+        table->schema = schema;
+        pthread_mutex_unlock(&table->lock);
+        table->definition_unsaved = true;
+    } else {
+        schema_free(schema);
+    }
+    request->needs_commit = status == REPLAYD_OK && table->definition_unsaved;
+    return status;
+}
+
+static void finish_open(struct request *request, struct catalog *catalog)
+{
+    (void)catalog;
+    put_u32(&request->reply, request->table->id);
+    schema_put(&request->reply, request->table->schema);
+}
+
+const struct handler handler_table_open = {WIRE_TABLE_OPEN, .prepare = prepare_open,
+                                           .finish = finish_open};
+
+static replayd_status prepare_configure(struct request *request, struct commit *commit)
+{
+    (void)commit;
+    struct table_limits limits = table_limits_take(&request->body);
+    replayd_status status = request_check_body(request);
+    if (status == REPLAYD_OK)
+        set_limits(request->table, limits);
+    request->needs_commit = true;
+    return status;
+}
+
+const struct handler handler_table_configure = {WIRE_TABLE_CONFIGURE, .names_table = true,
+                                                .prepare = prepare_configure};
+
+static replayd_status prepare_clear(struct request *request, struct commit *commit)
+{
+    (void)commit;
+    struct table *table = request->table;
+    uint64_t token = take_u64(&request->body);
+    replayd_status status = request_check_body(request);
+    /* A retry must not clear what was inserted after the first try. */
+    if (status == REPLAYD_OK && token != table->token) {
+        pthread_mutex_lock(&table->lock);
+        table_clear(table);
+        pthread_mutex_unlock(&table->lock);
+        table->token = token;
+        table->definition_unsaved = true;
+    }
+    request->needs_commit = true;
+    return status;
+}
+
+const struct handler handler_table_clear = {WIRE_TABLE_CLEAR, .names_table = true,
+                                            .prepare = prepare_clear};
+
+static replayd_status read_schema(struct request *request, struct reader *reader,
+                                  struct catalog *catalog)
+{
+    (void)reader, (void)catalog;
+    pthread_mutex_lock(&request->table->lock);
+    schema_put(&request->reply, request->table->schema);
+    pthread_mutex_unlock(&request->table->lock);
+    return request_check_body(request);
+}
+
+const struct handler handler_table_schema = {WIRE_TABLE_SCHEMA, .names_table = true,
+                                             .read = read_schema};
+
+static replayd_status read_stats(struct request *request, struct reader *reader,
+                                 struct catalog *catalog)
+{
+    (void)reader;
+    replayd_stats stats = catalog_stats(catalog, request->table);
+    wire_stats_put(&request->reply, &stats);
+    return request_check_body(request);
+}
+
+const struct handler handler_table_stats = {WIRE_TABLE_STATS, .names_table = true,
+                                            .read = read_stats};

@@ -1,0 +1,27 @@
+/* replayd's command line. */
+#ifndef SERVER_OPTIONS_H
+#define SERVER_OPTIONS_H
+
+#include <sys/types.h>
+
+#include "base/error.h"
+
+enum { MAX_ENDPOINTS = 16 };
+
+struct options {
+    const char *dir;
+    uint64_t ram_bytes, disk_bytes; /* 0: not given */
+    const char *endpoints[MAX_ENDPOINTS];
+    size_t endpoint_count;
+    double grace_seconds;
+    pid_t owner; /* 0: none */
+    bool insecure, temporary, quiet;
+    bool help, version;
+};
+
+replayd_status options_parse(struct options *options, int count, char **arguments,
+                             replayd_error *error);
+
+extern const char options_help[];
+
+#endif

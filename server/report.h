@@ -1,0 +1,14 @@
+/* The thread that keeps the tables' rates, and logs a status line for each while it changes. */
+#ifndef SERVER_REPORT_H
+#define SERVER_REPORT_H
+
+#include "server/store/catalog.h"
+
+struct report;
+
+replayd_status report_start(struct catalog *catalog, struct report **report, replayd_error *error);
+
+/* Logs what has changed since the last lines. */
+void report_stop(struct report *report);
+
+#endif

@@ -1,0 +1,34 @@
+/* The open store and its tables. The committing thread alone adds to it; any thread may look up. */
+#ifndef SERVER_STORE_CATALOG_H
+#define SERVER_STORE_CATALOG_H
+
+#include "server/store/store.h"
+#include "server/table/table.h"
+
+enum { CATALOG_MAX_TABLES = 1024 };
+
+struct catalog {
+    const struct budget *budget;
+    struct store *store;
+    uint64_t next_serial;
+    uint64_t opening_file_bytes;
+    _Atomic uint32_t count;
+    struct table *tables[CATALOG_MAX_TABLES]; /* by id */
+};
+
+/* Opens the store and rebuilds each table's index from the records, without reading the data. */
+replayd_status catalog_open(struct catalog *catalog, const struct folder *folder,
+                            const struct budget *budget, replayd_error *error);
+void catalog_close(struct catalog *catalog);
+
+/* NULL if there is no such table. */
+struct table *catalog_table(const struct catalog *catalog, uint32_t id);
+struct table *catalog_find(const struct catalog *catalog, const char *name);
+
+replayd_status catalog_add(struct catalog *catalog, const char *name, struct table **table,
+                           replayd_error *error);
+
+/* A table's figures, with the server's. */
+replayd_stats catalog_stats(const struct catalog *catalog, struct table *table);
+
+#endif

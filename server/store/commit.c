@@ -1,0 +1,265 @@
+#include "server/store/commit.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "server/store/journal.h"
+#include "server/store/pressure.h"
+
+/* Garbage leaves a little at a time: one mass delete fragments the file, and holds up inserts. */
+enum { LEAST_DELETES = 256 };
+
+/* What a transaction has done for one table. */
+struct chores {
+    uint64_t samples, deleted;
+};
+
+static struct staged *staged_chunks(const struct commit *commit, size_t *count)
+{
+    *count = commit->staged.size / sizeof(struct staged);
+    return (struct staged *)commit->staged.data;
+}
+
+static void unstage_from(struct commit *commit, size_t first)
+{
+    size_t count;
+    struct staged *staged = staged_chunks(commit, &count);
+    for (size_t i = first; i < count; i++)
+        staged[i].stream->promised_end = staged[i].stream->end;
+    commit->staged.size = first * sizeof *staged;
+    commit->staged.failed = false;
+}
+
+void commit_free(struct commit *commit)
+{
+    buffer_free(&commit->staged);
+    buffer_free(&commit->record);
+}
+
+static replayd_status find_stream(struct commit *commit, struct table *table,
+                                  const struct chunk_head *head, struct stream **stream,
+                                  replayd_error *error)
+{
+    *stream = table_find_stream(table, head->stream);
+    if (*stream && head->first > (*stream)->promised_end)
+        return FAIL(error, REPLAYD_INVALID,
+                    "table \"%s\" has %" PRIu64 " steps of this writer's stream, which goes on at "
+                    "step %" PRIu64 "; was the store replaced by an older copy?",
+                    table->name, (*stream)->promised_end, head->first);
+    if (*stream)
+        return REPLAYD_OK;
+    replayd_status status = pressure_check_new_stream(commit->catalog, error);
+    if (status != REPLAYD_OK)
+        return status;
+    pthread_mutex_lock(&table->lock);
+    *stream = table_add_stream(table, head->stream, table_next_ordinal(table), head->first);
+    pthread_mutex_unlock(&table->lock);
+    return *stream ? REPLAYD_OK : FAIL_NO_MEMORY(error);
+}
+
+/* A finished chunk is as old as the pieces that it supersedes. */
+static struct arrival arrival_of(const struct stream *stream, uint64_t first, uint64_t now)
+{
+    first = max_u64(first, stream->first);
+    return (struct arrival){first < stream->end ? (uint64_t)stream_arrival(stream, first) : now,
+                            now};
+}
+
+static replayd_status stage_chunk(struct commit *commit, struct table *table, struct span *chunks,
+                                  uint64_t owner, replayd_error *error)
+{
+    struct wire_chunk chunk = wire_chunk_take(chunks);
+    if (chunks->failed || !chunk_is_whole(table->schema, &chunk.head, chunk.data))
+        return FAIL(error, REPLAYD_CORRUPT, "a chunk arrived damaged");
+    struct stream *stream;
+    replayd_status status = find_stream(commit, table, &chunk.head, &stream, error);
+    if (status != REPLAYD_OK)
+        return status;
+    struct staged staged = {
+        .table = table,
+        .stream = stream,
+        .content = {chunk.head, arrival_of(stream, chunk.head.first, commit->catalog->next_serial)},
+        .data = chunk.data,
+        .in_journal = chunk.role == ROLE_PIECE,
+        .owner = chunk.role == ROLE_LAST ? 0 : owner,
+    };
+    put_bytes(&commit->staged, &staged, sizeof staged);
+    if (commit->staged.failed)
+        return FAIL_NO_MEMORY(error);
+    stream->promised_end = max_u64(stream->promised_end, chunk.head.first + chunk.head.rows);
+    return REPLAYD_OK;
+}
+
+replayd_status commit_stage(struct commit *commit, struct table *table, struct span chunks,
+                            uint64_t owner, replayd_error *error)
+{
+    size_t before;
+    staged_chunks(commit, &before);
+    replayd_status status = REPLAYD_OK;
+    while (chunks.size > 0 && status == REPLAYD_OK)
+        status = stage_chunk(commit, table, &chunks, owner, error);
+    if (status != REPLAYD_OK)
+        unstage_from(commit, before);
+    return status;
+}
+
+bool commit_has_chores(const struct commit *commit)
+{
+    for (uint32_t id = 0; id < commit->catalog->count; id++) {
+        const struct table *table = commit->catalog->tables[id];
+        if (records_are_unsaved(table) || !list_is_empty(&table->ledger.garbage) ||
+            journal_is_sparse(commit->catalog, table))
+            return true;
+    }
+    return false;
+}
+
+static uint64_t delete_garbage(struct transaction *writer, const struct table *table, uint64_t most)
+{
+    uint64_t deleted = 0;
+    LIST_EACH (link, &table->ledger.garbage) {
+        if (deleted == most)
+            break;
+        struct store_key key = {table->id, CONTAINER_OF(link, struct value, link)->serial};
+        transaction_delete(writer, DB_VALUES, key);
+        transaction_delete(writer, DB_CONTENTS, key);
+        deleted++;
+    }
+    return deleted;
+}
+
+/* Puts `staged[0]` into a new value, and with a piece the table's next pieces that fit. */
+static bool put_value(struct commit *commit, struct transaction *writer, struct staged *staged,
+                      size_t count)
+{
+    size_t end = 0;
+    uint32_t bytes = 0;
+    put_u8(&commit->record, staged->in_journal);
+    for (; end < count && (end == 0 || (staged->in_journal && bytes < JOURNAL_VALUE_BYTES));
+         end++) {
+        if (staged[end].table == staged->table && staged[end].in_journal == staged->in_journal) {
+            content_put(&commit->record, &staged[end].content);
+            bytes += staged[end].content.head.bytes;
+        }
+    }
+    struct store_key key = {staged->table->id, commit->catalog->next_serial++};
+    struct value *value = value_create(writer->store, key.number, staged->in_journal, bytes,
+                                       commit->record.size + RECORD_SEAL_BYTES);
+    record_put(writer, DB_CONTENTS, key, &commit->record);
+    uint8_t *room = transaction_reserve(writer, DB_VALUES, key, bytes);
+    uint32_t offset = 0;
+    for (size_t i = 0; i < end; i++) {
+        if (staged[i].table == staged->table && staged[i].in_journal == staged->in_journal) {
+            staged[i].value = value;
+            staged[i].offset = offset;
+            if (room && staged[i].data.size > 0)
+                memcpy(room + offset, staged[i].data.data, staged[i].data.size);
+            offset += staged[i].content.head.bytes;
+        }
+    }
+    return value != NULL;
+}
+
+/* `values` gets those that it makes. */
+static replayd_status write_all(struct commit *commit, struct chores *chores, struct list *values,
+                                replayd_error *error)
+{
+    struct catalog *catalog = commit->catalog;
+    struct transaction reader = store_read(catalog->store);
+    for (uint32_t id = 0; id < catalog->count; id++)
+        journal_compact(catalog, &reader, catalog->tables[id], &commit->staged);
+    size_t count;
+    struct staged *staged = staged_chunks(commit, &count);
+
+    struct transaction writer = store_write(catalog->store);
+    for (uint32_t id = 0; id < catalog->count; id++) {
+        const struct table *table = catalog->tables[id];
+        chores[id].samples = table->samples;
+        records_save_table(&writer, table, chores[id].samples, &commit->record);
+        chores[id].deleted = delete_garbage(&writer, table, LEAST_DELETES + 2 * count);
+    }
+    bool allocated = true;
+    for (size_t i = 0; i < count && allocated; i++) {
+        if (!staged[i].value && (allocated = put_value(commit, &writer, staged + i, count - i)))
+            list_push(values, &staged[i].value->link);
+    }
+    transaction_end(&reader);
+    if (allocated)
+        return transaction_commit(&writer, error);
+    transaction_end(&writer);
+    return FAIL_NO_MEMORY(error);
+}
+
+static bool publish_chunk(const struct staged *staged)
+{
+    struct table *table = staged->table;
+    struct chunk chunk = content_chunk(&staged->content, staged->value, staged->offset);
+    if (staged->moved_from) {
+        journal_move(table, staged->stream, staged->moved_from, chunk);
+        return true;
+    }
+    table_set_owner(table, staged->stream, staged->owner);
+    return table_append(table, staged->stream, &staged->content.head, chunk);
+}
+
+/* All under one hold of the lock, so that no reader sees the table over its capacity. */
+static bool publish_table(struct commit *commit, struct table *table)
+{
+    size_t count;
+    struct staged *staged = staged_chunks(commit, &count);
+    bool published = true;
+    pthread_mutex_lock(&table->lock);
+    /* Each staged chunk holds its value, so that it is not garbage before the last has been seen.
+     */
+    for (size_t i = 0; i < count; i++) {
+        if (staged[i].table != table)
+            continue;
+        if (staged[i].value->holders == 0)
+            ledger_add(&table->ledger, staged[i].value);
+        else
+            ledger_hold(&table->ledger, staged[i].value, 0);
+    }
+    for (size_t i = 0; i < count; i++) {
+        if (staged[i].table != table)
+            continue;
+        published = published && publish_chunk(&staged[i]);
+        ledger_release(&table->ledger, staged[i].value, 0);
+    }
+    if (published) {
+        table_enforce_capacity(table);
+        table_forget_retired(table);
+    }
+    pthread_mutex_unlock(&table->lock);
+    return published;
+}
+
+replayd_status commit_run(struct commit *commit, replayd_error *error)
+{
+    struct catalog *catalog = commit->catalog;
+    bool inserting = commit->staged.size > 0;
+    struct chores chores[CATALOG_MAX_TABLES];
+    struct list values;
+    list_init(&values);
+    replayd_status status = write_all(commit, chores, &values, error);
+    if (status != REPLAYD_OK) {
+        while (!list_is_empty(&values))
+            free(LIST_POP(&values, struct value, link));
+        unstage_from(commit, 0);
+        /* After a failed sync we can no longer tell what reached the disk. */
+        commit->broken |= status != REPLAYD_FULL && status != REPLAYD_NO_MEMORY;
+        return status;
+    }
+    for (uint32_t id = 0; id < catalog->count; id++) {
+        struct table *table = catalog->tables[id];
+        records_mark_saved(table, chores[id].samples);
+        ledger_forget(&table->ledger, chores[id].deleted);
+        commit->broken |= !publish_table(commit, table);
+    }
+    buffer_clear(&commit->staged);
+    if (commit->broken)
+        return FAIL_NO_MEMORY(error);
+    if (inserting)
+        pressure_relieve(catalog);
+    return REPLAYD_OK;
+}

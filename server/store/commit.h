@@ -1,0 +1,46 @@
+/* Group commit: many inserts, one LMDB transaction, because a sync costs far more than a put.
+ *
+ * No chunk enters the index before its commit has returned. Evictions follow in memory, and the
+ * next commit stores them and deletes what they freed. So the index only ever points at stored
+ * values, and a reader that starts its transaction under the table's lock finds them all.
+ * Committing thread only. */
+#ifndef SERVER_STORE_COMMIT_H
+#define SERVER_STORE_COMMIT_H
+
+#include "server/store/catalog.h"
+#include "server/store/records.h"
+
+/* A chunk on its way into the store. */
+struct staged {
+    struct table *table;
+    struct stream *stream;
+    struct content content;
+    struct span data;
+    bool in_journal;
+    uint64_t owner;           /* of the stream, from now on */
+    struct value *moved_from; /* set if it is a piece that only changes its place */
+    struct value *value;      /* where it has been put */
+    uint32_t offset;
+};
+
+struct commit {
+    struct catalog *catalog;
+    struct buffer staged; /* of struct staged */
+    struct buffer record;
+    bool broken; /* the store or the index can no longer be trusted, and the server must stop */
+};
+
+void commit_free(struct commit *commit);
+
+/* Stages the chunks of one insert, all or none. They are borrowed until commit_run returns. */
+replayd_status commit_stage(struct commit *commit, struct table *table, struct span chunks,
+                            uint64_t owner, replayd_error *error);
+
+/* Whether commit_run would write anything even with nothing staged. */
+bool commit_has_chores(const struct commit *commit);
+
+/* Stores what is staged and all that the tables have left unsaved, then publishes it and evicts.
+ * On failure the staged chunks are dropped, and the rest waits for the next commit. */
+replayd_status commit_run(struct commit *commit, replayd_error *error);
+
+#endif

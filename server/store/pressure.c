@@ -1,0 +1,114 @@
+#include "server/store/pressure.h"
+
+#include "base/text.h"
+#include "server/log.h"
+
+typedef uint64_t measure(const struct table *table);
+
+static uint64_t stored_bytes(const struct table *table)
+{
+    return table->ledger.stored_bytes;
+}
+
+static uint64_t journal_bytes(const struct table *table)
+{
+    return table->ledger.journal_bytes;
+}
+
+static uint64_t piece_index_bytes(const struct table *table)
+{
+    return table->totals.pieces * CHUNK_INDEX_BYTES;
+}
+
+/* The sum over all tables. `largest`, if given, gets the largest that has steps, or NULL. */
+static uint64_t total(const struct catalog *catalog, measure *size_of, struct table **largest)
+{
+    uint64_t sum = 0, most = 0;
+    for (uint32_t id = 0; id < catalog->count; id++) {
+        struct table *table = catalog->tables[id];
+        pthread_mutex_lock(&table->lock); /* readers add views */
+        uint64_t size = size_of(table);
+        pthread_mutex_unlock(&table->lock);
+        sum += size;
+        if (largest && table->totals.items > 0 && size > most) {
+            most = size;
+            *largest = table;
+        }
+    }
+    return sum;
+}
+
+/* The file is larger than the live data by the last few commits, and by free runs too short to
+ * reuse. It never shrinks, so if it grows past the mark all the same, the live data yields. */
+static uint64_t stored_limit(const struct catalog *catalog)
+{
+    const struct budget *budget = catalog->budget;
+    uint64_t mark = budget->disk_bytes - max_u64(budget->disk_bytes / 32, 4 * budget->commit_bytes);
+    uint64_t limit = mark - mark / 12;
+    if (catalog->opening_file_bytes > budget->disk_bytes)
+        mark = catalog->opening_file_bytes;
+    uint64_t overgrowth = excess(store_file_bytes(catalog->store), mark);
+    return max_u64(excess(limit, 4 * overgrowth), budget->disk_bytes / 2);
+}
+
+replayd_status pressure_check_budgets(const struct catalog *catalog, replayd_error *error)
+{
+    const struct budget *budget = catalog->budget;
+    uint64_t stored = total(catalog, stored_bytes, NULL);
+    uint64_t index = total(catalog, table_index_bytes, NULL);
+    if (stored > budget->disk_bytes)
+        return FAIL(error, REPLAYD_INVALID,
+                    "the store holds %s, more than the disk budget of %s; raise --disk-gb, and "
+                    "lower a table's capacity if you mean to drop steps",
+                    text_bytes((double)stored).text, text_bytes((double)budget->disk_bytes).text);
+    if (index > budget->index_bytes + budget->index_bytes / 4)
+        return FAIL(error, REPLAYD_INVALID,
+                    "the store's index takes %s, and may take a quarter of the RAM budget of %s; "
+                    "raise --ram-gb",
+                    text_bytes((double)index).text, text_bytes((double)budget->ram_bytes).text);
+    return REPLAYD_OK;
+}
+
+replayd_status pressure_check_new_stream(const struct catalog *catalog, replayd_error *error)
+{
+    if (total(catalog, table_stream_bytes, NULL) < catalog->budget->index_bytes / 2)
+        return REPLAYD_OK;
+    return FAIL(error, REPLAYD_FULL,
+                "the server has as many streams as a RAM budget of %s allows; raise --ram-gb",
+                text_bytes((double)catalog->budget->ram_bytes).text);
+}
+
+bool pressure_on_journal(const struct catalog *catalog)
+{
+    return total(catalog, piece_index_bytes, NULL) > catalog->budget->index_bytes / 2 ||
+           total(catalog, journal_bytes, NULL) > catalog->budget->disk_bytes / 4;
+}
+
+static void evict_down_to(struct catalog *catalog, measure *size_of, uint64_t limit,
+                          const char *what, const char *flag, uint64_t budget_bytes)
+{
+    for (;;) {
+        struct table *table = NULL;
+        if (total(catalog, size_of, &table) <= limit || !table)
+            return;
+        if (!table->warned_of_pressure)
+            log_warning("the %s budget of %s is used up, so table \"%s\" now evicts its oldest "
+                        "steps at %s items, before any capacity is reached; raise %s to keep more",
+                        what, text_bytes((double)budget_bytes).text, table->name,
+                        text_count(table->totals.items).text, flag);
+        table->warned_of_pressure = true;
+        pthread_mutex_lock(&table->lock);
+        table_evict(table, UINT64_MAX);
+        table_forget_retired(table);
+        pthread_mutex_unlock(&table->lock);
+    }
+}
+
+void pressure_relieve(struct catalog *catalog)
+{
+    const struct budget *budget = catalog->budget;
+    evict_down_to(catalog, stored_bytes, stored_limit(catalog), "disk", "--disk-gb",
+                  budget->disk_bytes);
+    evict_down_to(catalog, table_index_bytes, budget->index_bytes, "index's share of the RAM",
+                  "--ram-gb", budget->ram_bytes);
+}

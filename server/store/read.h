@@ -1,0 +1,26 @@
+/* Copies the blocks of drawn slices out of the store, as they are, into a reply.
+ *
+ * Every range of a reply is asked of the disk before any is waited for, which is many times faster
+ * than reading them in turn. The reply is a copy, because a pointer into the map would keep the
+ * transaction open for as long as the client cares to wait. */
+#ifndef SERVER_STORE_READ_H
+#define SERVER_STORE_READ_H
+
+#include "server/store/catalog.h"
+#include "server/table/draw.h"
+
+/* One thread's working memory. All zero is ready for use. */
+struct reader {
+    struct draw draw;
+    struct buffer sources, ranges, directory;
+};
+
+void reader_free(struct reader *reader);
+
+/* Appends the next slices of the request's windows to `reply`: at least one, and more while they
+ * fit in the budget's part_bytes. */
+replayd_status read_windows(struct reader *reader, const struct catalog *catalog,
+                            struct table *table, const struct wire_sample *request,
+                            struct buffer *reply, replayd_error *error);
+
+#endif

@@ -1,0 +1,131 @@
+#include "server/store/records.h"
+
+#include <stdlib.h>
+
+static uint64_t seal_of(struct store_key key, struct span record)
+{
+    return checksum(record, key.number ^ (uint64_t)key.table << 48);
+}
+
+void record_put(struct transaction *transaction, enum store_db db, struct store_key key,
+                struct buffer *record)
+{
+    put_u64(record, seal_of(key, buffer_span(record)));
+    transaction_put(transaction, db, key, record);
+    buffer_clear(record);
+}
+
+struct span record_open(struct store_key key, struct span entry)
+{
+    struct span record = take_span(&entry, excess(entry.size, RECORD_SEAL_BYTES));
+    bool whole = take_u64(&entry) == seal_of(key, record) && !entry.failed;
+    return whole ? record : (struct span){.failed = true};
+}
+
+void records_save_table(struct transaction *transaction, const struct table *table,
+                        uint64_t samples, struct buffer *scratch)
+{
+    struct store_key key = {table->id};
+    if (table->definition_unsaved) {
+        name_put(scratch, table->name);
+        put_u64(scratch, table->token);
+        table_limits_put(scratch, &table->limits);
+        schema_put(scratch, table->schema);
+        record_put(transaction, DB_TABLES, key, scratch);
+    }
+    if (samples != table->saved_samples || table->forgotten.count > 0) {
+        put_u64(scratch, table->forgotten_steps);
+        put_u64(scratch, samples);
+        record_put(transaction, DB_COUNTERS, key, scratch);
+    }
+    /* Before the puts, since a forgotten stream may have come back. */
+    for (size_t i = 0; i < table->forgotten.count; i++) {
+        key.number = deque_key(&table->forgotten, i);
+        transaction_delete(transaction, DB_STREAMS, key);
+    }
+    LIST_EACH (link, &table->unsaved_streams) {
+        const struct stream *stream = CONTAINER_OF(link, struct stream, unsaved);
+        key.number = stream->id;
+        put_u64(scratch, stream->ordinal);
+        put_u64(scratch, stream->first);
+        record_put(transaction, DB_STREAMS, key, scratch);
+    }
+}
+
+void records_mark_saved(struct table *table, uint64_t samples)
+{
+    table->definition_unsaved = false;
+    table->saved_samples = samples;
+    deque_free(&table->forgotten);
+    while (!list_is_empty(&table->unsaved_streams))
+        list_pop(&table->unsaved_streams);
+}
+
+bool records_are_unsaved(const struct table *table)
+{
+    return table->definition_unsaved || table->forgotten.count > 0 ||
+           !list_is_empty(&table->unsaved_streams);
+}
+
+replayd_status records_take_table(struct span *in, uint32_t id, struct table **out,
+                                  replayd_error *error)
+{
+    char name[NAME_MAX_BYTES + 1];
+    name_take(in, name);
+    struct table *table = *out = table_create(id, name);
+    if (!table)
+        return FAIL_NO_MEMORY(error);
+    table->token = take_u64(in);
+    table->limits = table_limits_take(in);
+    return schema_take(in, &table->schema, error);
+}
+
+void records_take_counters(struct span *in, struct table *table)
+{
+    table->forgotten_steps = take_u64(in);
+    table->samples = table->saved_samples = take_u64(in);
+}
+
+struct stream_record records_take_stream(struct span *in, uint64_t id)
+{
+    struct stream_record record = {id};
+    record.ordinal = take_u64(in);
+    record.first = take_u64(in);
+    return record;
+}
+
+void content_put(struct buffer *out, const struct content *content)
+{
+    chunk_head_put(out, &content->head);
+    put_u64(out, content->arrival.first);
+    put_u64(out, content->arrival.last);
+}
+
+struct content content_take(struct span *in)
+{
+    struct content content;
+    content.head = chunk_head_take(in);
+    content.arrival.first = take_u64(in);
+    content.arrival.last = take_u64(in);
+    return content;
+}
+
+struct chunk content_chunk(const struct content *content, struct value *value, uint32_t offset)
+{
+    const struct chunk_head *head = &content->head;
+    return (struct chunk){head->first, content->arrival, value, offset, head->bytes, head->rows};
+}
+
+struct value *value_create(const struct store *store, uint64_t serial, bool in_journal,
+                           uint32_t bytes, size_t record_bytes)
+{
+    struct value *value = malloc(sizeof *value);
+    if (value)
+        *value = (struct value){
+            .serial = serial,
+            .bytes = bytes,
+            .stored_bytes = store_cost(store, bytes) + store_cost(store, record_bytes),
+            .in_journal = in_journal,
+        };
+    return value;
+}

@@ -1,0 +1,56 @@
+/* The bytes of the small records that start-up reads; docs/format.md lists them. LMDB has no
+ * checksums, so each record ends with one, which covers its key too. */
+#ifndef SERVER_STORE_RECORDS_H
+#define SERVER_STORE_RECORDS_H
+
+#include "server/store/store.h"
+#include "server/table/table.h"
+
+/* Seals `record`, puts it, and empties it for the next. */
+void record_put(struct transaction *transaction, enum store_db db, struct store_key key,
+                struct buffer *record);
+
+/* The record without its checksum; failed, if that does not match. */
+struct span record_open(struct store_key key, struct span entry);
+
+/* Puts every record of the table that has changed, and deletes those of forgotten streams. */
+void records_save_table(struct transaction *transaction, const struct table *table,
+                        uint64_t samples, struct buffer *scratch);
+
+/* Notes that a transaction with those records has been committed. */
+void records_mark_saved(struct table *table, uint64_t samples);
+
+/* Whether any are waiting, apart from the count of samples, which is not worth a commit. */
+bool records_are_unsaved(const struct table *table);
+
+replayd_status records_take_table(struct span *in, uint32_t id, struct table **table,
+                                  replayd_error *error);
+void records_take_counters(struct span *in, struct table *table);
+
+struct stream_record {
+    uint64_t id, ordinal, first;
+};
+
+struct stream_record records_take_stream(struct span *in, uint64_t id);
+
+/* A value's contents record is a byte that says whether it is in the journal, then one of these for
+ * each chunk in it, in order. */
+struct content {
+    struct chunk_head head;
+    struct arrival arrival;
+};
+
+void content_put(struct buffer *out, const struct content *content);
+struct content content_take(struct span *in);
+
+/* The index's entry for a content that lies at `offset` in `value`. */
+struct chunk content_chunk(const struct content *content, struct value *value, uint32_t offset);
+
+/* A value as the ledger wants it, given the sizes of its data and sealed record. The caller frees
+ * it or gives it to a ledger. NULL if memory ran out. */
+struct value *value_create(const struct store *store, uint64_t serial, bool in_journal,
+                           uint32_t bytes, size_t record_bytes);
+
+enum { RECORD_SEAL_BYTES = 8 };
+
+#endif

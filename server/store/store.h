@@ -1,0 +1,83 @@
+/* The data file: LMDB, with every touch of its map reported to the governor.
+ *
+ * Read transactions run on any thread and must be short, because an open one stops LMDB from
+ * reusing freed pages. Write transactions run on one thread. A transaction remembers its first
+ * failure and does nothing after it. */
+#ifndef SERVER_STORE_STORE_H
+#define SERVER_STORE_STORE_H
+
+#include "base/bytes.h"
+#include "server/store/folder.h"
+#include "server/store/governor.h"
+
+enum { STORE_FORMAT = 1 };
+
+enum store_db { DB_META, DB_TABLES, DB_COUNTERS, DB_STREAMS, DB_CONTENTS, DB_VALUES, DB_COUNT };
+
+struct store_key {
+    uint32_t table;
+    uint64_t number; /* a stream's id, a value's serial, or 0 */
+};
+
+struct store;
+
+replayd_status store_open(const struct folder *folder, const struct budget *budget,
+                          struct store **store, replayd_error *error);
+void store_close(struct store *store);
+
+uint64_t store_id(const struct store *store);
+uint64_t store_file_bytes(const struct store *store);
+struct governor *store_governor(const struct store *store);
+
+/* What an entry of `size` bytes takes in the file. */
+uint32_t store_cost(const struct store *store, size_t size);
+
+struct transaction {
+    struct store *store;
+    struct MDB_txn *handle;
+    int failure;
+};
+
+struct transaction store_read(struct store *store);
+struct transaction store_write(struct store *store);
+
+/* Ends a transaction without changing anything. */
+void transaction_end(struct transaction *transaction);
+
+/* Ends a write transaction, and returns once it is durable. After REPLAYD_FULL and
+ * REPLAYD_NO_MEMORY the store is as it was; after any other failure it must be closed. */
+replayd_status transaction_commit(struct transaction *transaction, replayd_error *error);
+
+replayd_status transaction_status(const struct transaction *transaction, replayd_error *error);
+
+/* Finds an entry, without touching its bytes: see transaction_load and store_range. The span lasts
+ * as long as a read transaction does. A missing entry fails the transaction. */
+struct span transaction_find(struct transaction *transaction, enum store_db db,
+                             struct store_key key);
+
+/* The same, with the bytes ready to be read. */
+struct span transaction_load(struct transaction *transaction, enum store_db db,
+                             struct store_key key);
+
+typedef replayd_status store_visitor(void *context, struct store_key key, struct span entry,
+                                     replayd_error *error);
+
+/* Visits the entries of `table` in the order of their numbers, or with UINT32_MAX all entries. */
+replayd_status transaction_scan(struct transaction *transaction, enum store_db db, uint32_t table,
+                                store_visitor *visit, void *context, replayd_error *error);
+
+/* Adds or replaces an entry, and returns where to write it before the next call; NULL on failure.
+ */
+uint8_t *transaction_reserve(struct transaction *transaction, enum store_db db,
+                             struct store_key key, size_t size);
+void transaction_put(struct transaction *transaction, enum store_db db, struct store_key key,
+                     const struct buffer *entry);
+void transaction_delete(struct transaction *transaction, enum store_db db, struct store_key key);
+
+/* Where bytes that a read transaction found lie in the file. */
+struct file_range store_range(const struct store *store, struct span found);
+
+/* Copies such bytes with pread, and so without mapping them. */
+void transaction_copy(struct transaction *transaction, struct span found, uint8_t *out);
+
+#endif

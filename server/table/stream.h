@@ -1,0 +1,69 @@
+/* One environment's live steps, [first, end): where they are stored, and where episodes end. */
+#ifndef SERVER_TABLE_STREAM_H
+#define SERVER_TABLE_STREAM_H
+
+#include "base/deque.h"
+#include "proto/chunk.h"
+#include "server/table/value.h"
+
+/* When a chunk's first and last rows arrived, counted in the store's serials. */
+struct arrival {
+    uint64_t first, last;
+};
+
+/* A finished chunk or a piece. It serves the rows up to where the next one starts. */
+struct chunk {
+    uint64_t first;
+    struct arrival arrival;
+    struct value *value;
+    uint32_t offset, bytes; /* in the value */
+    uint32_t rows;
+};
+
+struct stream {
+    uint64_t id;
+    uint64_t ordinal; /* orders a table's streams, the same way after a restart */
+    uint64_t first, end;
+    uint64_t promised_end; /* `end`, once the commit under way has landed */
+    uint64_t owner;        /* the session that writes it; 0 if that has gone */
+    struct deque chunks;   /* of struct chunk */
+    struct deque ends;     /* of episode_end, none before `first` */
+    size_t pieces;         /* how many of the chunks are in the journal */
+    size_t slot;           /* in its table's streams */
+    size_t queue_index;    /* in its table's eviction queue */
+    double age;            /* when the row at `first` arrived, as that queue last saw it */
+    struct list unsaved;   /* linked while `first` has changed since it was stored */
+};
+
+struct stream *stream_create(uint64_t id, uint64_t ordinal, uint64_t first);
+void stream_free(struct stream *stream, struct ledger *ledger);
+
+uint64_t stream_progress(const struct stream *stream);
+uint64_t stream_episodes(const struct stream *stream);
+
+/* The index of the chunk that serves a live position. */
+size_t stream_chunk_index(const struct stream *stream, uint64_t position);
+
+/* The chunk that starts at `first` and lies in `value`; NULL if it has been dropped. */
+struct chunk *stream_find_chunk(const struct stream *stream, uint64_t first,
+                                const struct value *value);
+
+/* When the row at `position` arrived: an estimate, from its place in its chunk. */
+double stream_arrival(const struct stream *stream, uint64_t position);
+
+/* Whether a chunk that starts at or before the stream's end would add anything: rows, an episode's
+ * end, or a finished form of pieces. */
+bool stream_wants(const struct stream *stream, const struct chunk_head *head, bool finished);
+
+/* Adds such a chunk, in place of those that start at or after it. False if memory ran out. */
+bool stream_append(struct stream *stream, struct ledger *ledger, const struct chunk_head *head,
+                   struct chunk chunk);
+
+/* Evicts the rows before `position`. */
+void stream_trim(struct stream *stream, struct ledger *ledger, uint64_t position);
+
+/* Writes a byte of step_flag for each of `count` live rows. */
+void stream_step_flags(const struct stream *stream, uint64_t position, size_t count,
+                       uint8_t *flags);
+
+#endif
