@@ -1,0 +1,12 @@
+add_subdirectory(gpu)
+
+add_library(replayd SHARED
+  client.c pool.c table.c wait.c
+  connection/address.c connection/connection.c connection/dealer.c
+  sampler/decode.c sampler/fetcher.c sampler/layout.c sampler/ring.c sampler/sampler.c
+  writer/append.c writer/deliver.c writer/encode.c writer/row_queue.c writer/writer.c)
+target_include_directories(replayd INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(replayd PRIVATE proto gpu PkgConfig::zmq)
+target_link_options(replayd PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(replayd PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0
+                      LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

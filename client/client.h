@@ -1,0 +1,39 @@
+/* What a client's tables, writers and samplers share. Each of them holds a reference. */
+#ifndef CLIENT_CLIENT_H
+#define CLIENT_CLIENT_H
+
+#include <stdatomic.h>
+#include <sys/types.h>
+
+#include "client/connection/connection.h"
+
+struct replayd_client {
+    atomic_size_t references;
+    pid_t process;
+    struct interrupter interrupter;
+    double timeout_seconds;
+    struct address address;
+    struct pool *pool;
+    struct connection *connection;
+};
+
+/* Threads do not survive a fork, and a child that used the socket would wait for ever. */
+bool is_inherited(pid_t process);
+
+/* Fails for NULL, which `what` names, and for a client that was inherited. */
+replayd_status client_check(const replayd_client *client, const char *what, replayd_error *error);
+
+/* Makes a call and waits for it. On success the caller frees `*call`, which `*body` lies in. */
+replayd_status client_call(replayd_client *client, enum wire_kind kind, struct buffer request,
+                           struct call **call, struct span *body, replayd_error *error);
+
+replayd_status client_malformed_reply(replayd_error *error);
+
+/* Copies `given`, if not NULL, over the defaults in `options`. An older caller's struct is shorter,
+ * down to `least_size`, and leaves the later members at their defaults. */
+replayd_status options_read(void *options, size_t size, size_t least_size, const void *given,
+                            replayd_error *error);
+
+#define END_OF(type, member) (offsetof(type, member) + sizeof((type *)0)->member)
+
+#endif

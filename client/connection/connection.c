@@ -1,0 +1,410 @@
+#include "client/connection/connection.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "client/connection/dealer.h"
+
+/* Inserts wait for the disk, so they get only half of the calls, and never hold up samples. */
+enum lane { LANE_INSERTS, LANE_OTHERS, LANES };
+enum { LANE_CALLS = WIRE_MAX_CALLS / LANES };
+
+struct call {
+    struct list link;
+    struct connection *connection;
+    enum wire_kind kind;
+    uint32_t number;
+    struct buffer request;
+    enum { CALL_QUEUED, CALL_RESERVING, CALL_SENT, CALL_DONE } state;
+    bool abandoned; /* its caller has gone, but the server still counts it */
+    struct task *notify;
+    pthread_cond_t done;
+    replayd_status status;
+    replayd_error error;
+    struct reply *reply;
+};
+
+struct connection {
+    const struct address *address;
+    struct dealer *dealer;
+    int doorbell;
+    pthread_t thread;
+    bool started;
+
+    pthread_mutex_t lock;
+    pthread_cond_t welcomed;
+    bool closing;
+    uint64_t session; /* 0 while there is none */
+    bool has_welcome;
+    struct wire_welcome welcome;
+    replayd_status refusal; /* why the last welcome gave no session */
+    replayd_error refusal_error;
+    double heard_at, ping_at;
+    int writers;
+    uint32_t last_number;
+    struct {
+        struct list queued, sent;
+        unsigned sent_count;
+    } lanes[LANES];
+};
+
+static enum lane lane_of(const struct call *call)
+{
+    return call->kind == WIRE_INSERT ? LANE_INSERTS : LANE_OTHERS;
+}
+
+static void destroy_call(struct call *call)
+{
+    buffer_free(&call->request);
+    reply_free(call->reply);
+    pthread_cond_destroy(&call->done);
+    free(call);
+}
+
+static void complete(struct call *call, replayd_status status)
+{
+    call->connection->lanes[lane_of(call)].sent_count -= call->state != CALL_QUEUED;
+    list_remove(&call->link);
+    call->state = CALL_DONE;
+    call->status = status;
+    if (call->abandoned)
+        destroy_call(call);
+    else if (call->notify)
+        task_schedule(call->notify, 0);
+    else
+        pthread_cond_signal(&call->done);
+}
+
+/* What was sent goes back to the front of the queue, in its order. */
+static void lose_session(struct connection *connection)
+{
+    connection->session = 0;
+    for (enum lane lane = 0; lane < LANES; lane++) {
+        struct list *sent = &connection->lanes[lane].sent;
+        LIST_EACH (link, sent) {
+            struct call *call = CONTAINER_OF(link, struct call, link);
+            call->state = CALL_QUEUED;
+            if (call->abandoned)
+                complete(call, REPLAYD_OK);
+        }
+        list_splice(sent, &connection->lanes[lane].queued);
+        list_splice(&connection->lanes[lane].queued, sent);
+        connection->lanes[lane].sent_count = 0;
+    }
+}
+
+static void transmit(struct connection *connection, enum wire_kind kind, uint32_t number,
+                     uint8_t *bytes, size_t size)
+{
+    wire_header_store(bytes, (struct wire_header){WIRE_VERSION, (uint8_t)kind,
+                                                  connection->writers > 0 ? WIRE_HAS_WRITERS : 0,
+                                                  number, connection->session});
+    if (!dealer_send(connection->dealer, span_of(bytes, size)))
+        lose_session(connection);
+}
+
+static void send_request(struct connection *connection, struct call *call)
+{
+    call->state = CALL_SENT;
+    transmit(connection, call->kind, call->number, call->request.data, call->request.size);
+}
+
+static void send_reservation(struct connection *connection, struct call *call)
+{
+    uint8_t bytes[WIRE_HEADER_BYTES + sizeof(uint32_t)];
+    memcpy(bytes + WIRE_HEADER_BYTES, &(uint32_t){(uint32_t)call->request.size}, sizeof(uint32_t));
+    call->state = CALL_RESERVING;
+    transmit(connection, WIRE_RESERVE, call->number, bytes, sizeof bytes);
+}
+
+static void send_queued(struct connection *connection, enum lane lane)
+{
+    struct list *queued = &connection->lanes[lane].queued;
+    while (!list_is_empty(queued)) {
+        struct call *call = LIST_FIRST(queued, struct call, link);
+        if (connection->refusal == REPLAYD_UNAVAILABLE) {
+            call->error = connection->refusal_error;
+            complete(call, REPLAYD_UNAVAILABLE);
+        } else if (!connection->session || connection->lanes[lane].sent_count == LANE_CALLS) {
+            return;
+        } else if (call->request.size > connection->welcome.request_bytes) {
+            /* The server would answer by disconnecting, without a word. */
+            complete(call, FAIL(&call->error, REPLAYD_INVALID,
+                                "a request of %s is over the server's limit of %s; raise --ram-gb",
+                                text_bytes((double)call->request.size).text,
+                                text_bytes(connection->welcome.request_bytes).text));
+        } else {
+            list_push(&connection->lanes[lane].sent, list_pop(queued));
+            connection->lanes[lane].sent_count++;
+            call->number = ++connection->last_number;
+            (call->request.size > WIRE_FREE_BYTES ? send_reservation : send_request)(connection,
+                                                                                     call);
+        }
+    }
+}
+
+static replayd_status status_of(struct wire_header header, struct span body, replayd_error *error)
+{
+    if (header.code != REPLAYD_OK)
+        error_format(error, "%.*s", (int)min_u64(body.size, sizeof error->message), body.data);
+    return (replayd_status)header.code;
+}
+
+static replayd_status accept_welcome(struct connection *connection, struct wire_header header,
+                                     struct span body, replayd_error *error)
+{
+    const char *endpoint = connection->address->endpoint;
+    if (header.code != REPLAYD_OK)
+        return status_of(header, body, error);
+    struct wire_welcome welcome = wire_welcome_take(&body);
+    if (body.failed || header.version < WIRE_VERSION || welcome.request_bytes < MB)
+        return FAIL(error, REPLAYD_UNAVAILABLE,
+                    "what answers at %s is no replayd that speaks protocol %d", endpoint,
+                    WIRE_VERSION);
+    if (connection->has_welcome && welcome.store != connection->welcome.store)
+        return FAIL(error, REPLAYD_UNAVAILABLE,
+                    "the server at %s now has another store than the one that this client opened; "
+                    "connect again",
+                    endpoint);
+    connection->welcome = welcome;
+    connection->has_welcome = true;
+    connection->session = header.session;
+    connection->ping_at = 0; /* to tell it of our writers */
+    return REPLAYD_OK;
+}
+
+static struct call *find_call(struct connection *connection, uint32_t number)
+{
+    for (enum lane lane = 0; lane < LANES; lane++)
+        LIST_EACH (link, &connection->lanes[lane].sent)
+            if (CONTAINER_OF(link, struct call, link)->number == number)
+                return CONTAINER_OF(link, struct call, link);
+    return NULL;
+}
+
+static void accept_reply(struct connection *connection, struct reply *reply)
+{
+    struct span body = reply_span(reply);
+    struct wire_header header = wire_header_take(&body);
+    connection->heard_at = clock_now();
+    bool answers = header.session == connection->session && header.kind != WIRE_PING;
+    struct call *call = answers ? find_call(connection, header.call) : NULL;
+    if (header.kind == WIRE_WELCOME) {
+        lose_session(connection);
+        connection->refusal = accept_welcome(connection, header, body, &connection->refusal_error);
+        pthread_cond_broadcast(&connection->welcomed);
+    } else if (call && call->state == CALL_RESERVING && header.code == REPLAYD_OK) {
+        send_request(connection, call);
+    } else if (call) {
+        call->reply = reply;
+        complete(call, status_of(header, body, &call->error));
+        return;
+    }
+    reply_free(reply);
+}
+
+static void *run(void *argument)
+{
+    struct connection *connection = argument;
+    for (bool closing = false; !closing;) {
+        eventfd_read(connection->doorbell, &(eventfd_t){0});
+        pthread_mutex_lock(&connection->lock);
+        for (struct reply *reply; (reply = dealer_receive(connection->dealer));)
+            accept_reply(connection, reply);
+        for (enum lane lane = 0; lane < LANES; lane++)
+            send_queued(connection, lane);
+        double now = clock_now();
+        if (now >= connection->ping_at) {
+            transmit(connection, WIRE_PING, 0, (uint8_t[WIRE_HEADER_BYTES]){0}, WIRE_HEADER_BYTES);
+            connection->ping_at = now + WIRE_PING_SECONDS;
+        }
+        double idle_seconds = connection->ping_at - now;
+        closing = connection->closing;
+        pthread_mutex_unlock(&connection->lock);
+        dealer_wait(connection->dealer, connection->doorbell, closing ? 0 : idle_seconds);
+    }
+    return NULL;
+}
+
+static replayd_status await_welcome(struct connection *connection, struct wait *wait,
+                                    replayd_error *error)
+{
+    replayd_status status = REPLAYD_OK;
+    pthread_mutex_lock(&connection->lock);
+    while (!connection->has_welcome && !connection->refusal && status == REPLAYD_OK)
+        status = wait_on(wait, &connection->welcomed, &connection->lock, error);
+    if (connection->refusal)
+        status = FAIL(error, connection->refusal, "%s", connection->refusal_error.message);
+    pthread_mutex_unlock(&connection->lock);
+    if (status == REPLAYD_TIMEOUT)
+        return FAIL(error, REPLAYD_UNAVAILABLE,
+                    "no server answered at %s within %g s; is replayd listening there?",
+                    connection->address->endpoint, wait->seconds);
+    return status;
+}
+
+replayd_status connection_open(const struct address *address, struct wait *wait,
+                               struct connection **out, replayd_error *error)
+{
+    struct connection *connection = calloc(1, sizeof *connection);
+    if (!connection)
+        return FAIL_NO_MEMORY(error);
+    connection->address = address;
+    pthread_mutex_init(&connection->lock, NULL);
+    condition_init(&connection->welcomed);
+    for (enum lane lane = 0; lane < LANES; lane++) {
+        list_init(&connection->lanes[lane].queued);
+        list_init(&connection->lanes[lane].sent);
+    }
+    connection->doorbell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    replayd_status status =
+        connection->doorbell < 0
+            ? FAIL(error, REPLAYD_SYSTEM, "cannot make an eventfd: %s", strerror(errno))
+            : dealer_open(address_for_socket(address), &connection->dealer, error);
+    if (status == REPLAYD_OK)
+        status = thread_start(&connection->thread, "replayd-net", run, connection, error);
+    connection->started = status == REPLAYD_OK;
+    if (status == REPLAYD_OK)
+        status = await_welcome(connection, wait, error);
+    if (status != REPLAYD_OK)
+        connection_close(connection);
+    *out = status == REPLAYD_OK ? connection : NULL;
+    return status;
+}
+
+static void unlock_and_ring(struct connection *connection)
+{
+    pthread_mutex_unlock(&connection->lock);
+    eventfd_write(connection->doorbell, 1);
+}
+
+void connection_close(struct connection *connection)
+{
+    if (!connection)
+        return;
+    if (connection->started) {
+        pthread_mutex_lock(&connection->lock);
+        connection->closing = true;
+        unlock_and_ring(connection);
+        pthread_join(connection->thread, NULL);
+    }
+    lose_session(connection); /* which frees the abandoned calls */
+    dealer_close(connection->dealer);
+    if (connection->doorbell >= 0)
+        close(connection->doorbell);
+    free(connection);
+}
+
+struct wire_welcome connection_welcome(struct connection *connection)
+{
+    pthread_mutex_lock(&connection->lock);
+    struct wire_welcome welcome = connection->welcome;
+    pthread_mutex_unlock(&connection->lock);
+    return welcome;
+}
+
+void connection_count_writer(struct connection *connection, int change)
+{
+    pthread_mutex_lock(&connection->lock);
+    connection->writers += change;
+    if (connection->writers == 0)
+        connection->ping_at = 0;
+    unlock_and_ring(connection);
+}
+
+void connection_explain_timeout(struct connection *connection, const char *cause,
+                                replayd_error *error)
+{
+    if (!error)
+        return;
+    pthread_mutex_lock(&connection->lock);
+    double silence = clock_now() - connection->heard_at;
+    if (connection->refusal)
+        error_format(error, "%s: %s", error->message, connection->refusal_error.message);
+    else if (!connection->session || silence > 2 * WIRE_PING_SECONDS)
+        error_format(error, "%s: the server at %s has been silent for %.1f s; is it still running?",
+                     error->message, connection->address->endpoint, silence);
+    else
+        error_format(error, "%s: %s", error->message, cause);
+    pthread_mutex_unlock(&connection->lock);
+}
+
+struct buffer request_begin(void)
+{
+    struct buffer request = {0};
+    buffer_extend(&request, WIRE_HEADER_BYTES);
+    return request;
+}
+
+void call_repeat(struct call *call)
+{
+    struct connection *connection = call->connection;
+    reply_free(call->reply);
+    pthread_mutex_lock(&connection->lock);
+    call->reply = NULL;
+    call->state = CALL_QUEUED;
+    list_push(&connection->lanes[lane_of(call)].queued, &call->link);
+    unlock_and_ring(connection);
+}
+
+replayd_status call_start(struct connection *connection, enum wire_kind kind, struct buffer request,
+                          struct task *notify, struct call **out, replayd_error *error)
+{
+    struct call *call = *out = request.failed ? NULL : malloc(sizeof *call);
+    if (!call) {
+        buffer_free(&request);
+        return FAIL_NO_MEMORY(error);
+    }
+    *call =
+        (struct call){.connection = connection, .kind = kind, .request = request, .notify = notify};
+    condition_init(&call->done);
+    call_repeat(call);
+    return REPLAYD_OK;
+}
+
+bool call_is_done(struct call *call)
+{
+    pthread_mutex_lock(&call->connection->lock);
+    bool done = call->state == CALL_DONE;
+    pthread_mutex_unlock(&call->connection->lock);
+    return done;
+}
+
+replayd_status call_wait(struct call *call, struct wait *wait, replayd_error *error)
+{
+    replayd_status status = REPLAYD_OK;
+    pthread_mutex_lock(&call->connection->lock);
+    while (call->state != CALL_DONE && status == REPLAYD_OK)
+        status = wait_on(wait, &call->done, &call->connection->lock, error);
+    pthread_mutex_unlock(&call->connection->lock);
+    if (status == REPLAYD_TIMEOUT)
+        connection_explain_timeout(call->connection, "the server is busy", error);
+    return status;
+}
+
+replayd_status call_result(struct call *call, struct span *body, replayd_error *error)
+{
+    if (call->status != REPLAYD_OK)
+        return FAIL(error, call->status, "%s", call->error.message);
+    *body = reply_span(call->reply);
+    wire_header_take(body);
+    return REPLAYD_OK;
+}
+
+void call_free(struct call *call)
+{
+    if (!call)
+        return;
+    struct connection *connection = call->connection;
+    pthread_mutex_lock(&connection->lock);
+    bool in_flight = call->abandoned = call->state == CALL_RESERVING || call->state == CALL_SENT;
+    if (!in_flight)
+        list_remove(&call->link);
+    pthread_mutex_unlock(&connection->lock);
+    if (!in_flight)
+        destroy_call(call);
+}

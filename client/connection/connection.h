@@ -1,0 +1,51 @@
+/* Calls to the server, from any thread, over a socket that one thread owns.
+ *
+ * Every request is safe to repeat, so recovery is one rule: whenever the server welcomes us to a
+ * new session, every unanswered call is sent again. */
+#ifndef CLIENT_CONNECTION_CONNECTION_H
+#define CLIENT_CONNECTION_CONNECTION_H
+
+#include "client/connection/address.h"
+#include "client/pool.h"
+#include "proto/wire.h"
+
+struct connection;
+struct call;
+
+/* Returns once the server has welcomed us. `address` must outlive the connection. */
+replayd_status connection_open(const struct address *address, struct wait *wait,
+                               struct connection **connection, replayd_error *error);
+
+/* Every call must have been freed. */
+void connection_close(struct connection *connection);
+
+struct wire_welcome connection_welcome(struct connection *connection);
+
+/* Counts a writer in or out; a stopping server waits while there are any. */
+void connection_count_writer(struct connection *connection, int change);
+
+/* Adds to the message of a timeout why it happened: the server's silence, or else `cause`. */
+void connection_explain_timeout(struct connection *connection, const char *cause,
+                                replayd_error *error);
+
+/* An empty request, with room for its header. */
+struct buffer request_begin(void);
+
+/* Takes `request`, whatever the result. `notify`, if given, is scheduled when the call is done. */
+replayd_status call_start(struct connection *connection, enum wire_kind kind, struct buffer request,
+                          struct task *notify, struct call **call, replayd_error *error);
+
+bool call_is_done(struct call *call);
+replayd_status call_wait(struct call *call, struct wait *wait, replayd_error *error);
+
+/* Of a call that is done: the server's status, and a body that lasts as long as the call. */
+replayd_status call_result(struct call *call, struct span *body, replayd_error *error);
+
+/* Sends a call that is done once more. */
+void call_repeat(struct call *call);
+
+/* Need not be done: the server may then still carry it out. `notify` is not scheduled after this.
+ */
+void call_free(struct call *call);
+
+#endif

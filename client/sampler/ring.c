@@ -1,0 +1,336 @@
+#include "client/sampler/ring.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "client/client.h"
+#include "client/gpu/gpu_ring.h"
+
+#define HUGE_PAGE_BYTES (2 * MB)
+
+/* Idle host slots beyond this many are freed, as after a caller has held a great number. */
+enum { MOST_SPARE_SLOTS = 4 };
+
+struct ring {
+    pid_t process;
+    struct layout *layout;
+    int device;
+    struct gpu_ring *gpu;
+    uint64_t slots, prefetch;
+
+    pthread_mutex_t lock;
+    pthread_cond_t wanted, filled;
+    struct list spare, pending;
+    uint64_t spare_count, pending_count, held_count;
+    uint64_t next_number;
+    bool asked; /* the caller wants a batch that it has not been given */
+    bool stopped, closed;
+    replayd_error delay;
+    replayd_status failure; /* of a release or an allocation, for the next take to report */
+    replayd_error error;
+};
+
+/* Huge pages save the decoder a TLB miss for every 4 KB that it writes. */
+static uint8_t *allocate_host(size_t bytes)
+{
+    bool huge = bytes >= HUGE_PAGE_BYTES;
+    void *memory;
+    if (posix_memalign(&memory, huge ? HUGE_PAGE_BYTES : BATCH_ALIGNMENT, bytes) != 0)
+        return NULL;
+    if (huge)
+        madvise(memory, bytes, MADV_HUGEPAGE);
+    return memory;
+}
+
+static bool add_spare(struct ring *ring)
+{
+    const struct layout *layout = ring->layout;
+    size_t count = layout->field_count + INFO_COUNT, slot = ring->spare_count;
+    replayd_batch *batch = calloc(1, sizeof *batch + count * sizeof *batch->arrays);
+    if (batch)
+        batch->host =
+            ring->gpu ? gpu_ring_host(ring->gpu, slot) : allocate_host(layout->host_bytes);
+    if (!batch || !batch->host) {
+        free(batch);
+        return false;
+    }
+    batch->ring = ring;
+    batch->slot = slot;
+    const uint8_t *device = ring->gpu ? gpu_ring_device(ring->gpu, slot) : batch->host;
+    for (size_t i = 0; i < count; i++) {
+        size_t offset = layout->entries[i].offset;
+        batch->arrays[i] = layout->entries[i].array;
+        batch->arrays[i].data = (offset < layout->device_bytes ? device : batch->host) + offset;
+    }
+    list_push(&ring->spare, &batch->link);
+    ring->spare_count++;
+    return true;
+}
+
+static void free_batch(replayd_batch *batch)
+{
+    if (!batch->ring->gpu)
+        free(batch->host);
+    free(batch);
+}
+
+static void free_batches(struct list *batches)
+{
+    while (!list_is_empty(batches))
+        free_batch(LIST_POP(batches, replayd_batch, link));
+}
+
+static void destroy(struct ring *ring)
+{
+    free_batches(&ring->spare);
+    if (ring->gpu)
+        gpu_ring_close(ring->gpu);
+    free(ring->layout);
+    free(ring);
+}
+
+replayd_status ring_open(struct layout *layout, int device, uint64_t slots, uint64_t prefetch,
+                         struct ring **out, replayd_error *error)
+{
+    struct ring *ring = malloc(sizeof *ring);
+    if (!ring) {
+        free(layout);
+        return FAIL_NO_MEMORY(error);
+    }
+    *ring =
+        (struct ring){getpid(), layout, device, NULL, slots, prefetch, PTHREAD_MUTEX_INITIALIZER};
+    condition_init(&ring->wanted);
+    condition_init(&ring->filled);
+    list_init(&ring->spare);
+    list_init(&ring->pending);
+    replayd_status status = device == HOST ? REPLAYD_OK
+                                           : gpu_ring_open(device, slots, layout->host_bytes,
+                                                           layout->device_bytes, &ring->gpu, error);
+    while (status == REPLAYD_OK && ring->spare_count < (ring->gpu ? slots : 1))
+        status = add_spare(ring) ? REPLAYD_OK : FAIL_NO_MEMORY(error);
+    if (status == REPLAYD_OK)
+        *out = ring;
+    else
+        destroy(ring);
+    return status;
+}
+
+void ring_stop(struct ring *ring)
+{
+    pthread_mutex_lock(&ring->lock);
+    ring->stopped = true;
+    pthread_cond_broadcast(&ring->wanted);
+    pthread_mutex_unlock(&ring->lock);
+}
+
+bool ring_is_stopped(struct ring *ring)
+{
+    pthread_mutex_lock(&ring->lock);
+    bool stopped = ring->stopped;
+    pthread_mutex_unlock(&ring->lock);
+    return stopped;
+}
+
+void ring_close(struct ring *ring)
+{
+    pthread_mutex_lock(&ring->lock);
+    ring->closed = true;
+    free_batches(&ring->pending);
+    free_batches(&ring->spare);
+    bool last = ring->held_count == 0;
+    pthread_mutex_unlock(&ring->lock);
+    if (last)
+        destroy(ring);
+}
+
+const struct layout *ring_layout(const struct ring *ring)
+{
+    return ring->layout;
+}
+
+static bool can_claim(struct ring *ring)
+{
+    if (ring->pending_count >= max_u64(ring->prefetch, ring->asked) ||
+        ring->pending_count + ring->held_count == ring->slots || ring->failure)
+        return false;
+    if (ring->spare_count > 0 || add_spare(ring))
+        return true;
+    ring->failure =
+        FAIL(&ring->error, REPLAYD_NO_MEMORY,
+             "out of memory for another batch, with %" PRIu64 " held", ring->held_count);
+    pthread_cond_broadcast(&ring->filled);
+    return false;
+}
+
+replayd_batch *ring_claim(struct ring *ring)
+{
+    pthread_mutex_lock(&ring->lock);
+    while (!ring->stopped && !can_claim(ring))
+        pthread_cond_wait(&ring->wanted, &ring->lock);
+    replayd_batch *batch = ring->stopped ? NULL : LIST_POP(&ring->spare, replayd_batch, link);
+    if (batch) {
+        batch->number = ring->next_number++;
+        batch->filled = false;
+        list_push(&ring->pending, &batch->link);
+        ring->spare_count--;
+        ring->pending_count++;
+    }
+    pthread_mutex_unlock(&ring->lock);
+    return batch;
+}
+
+void ring_note_delay(struct ring *ring, const char *cause)
+{
+    pthread_mutex_lock(&ring->lock);
+    error_format(&ring->delay, "%s", cause);
+    pthread_mutex_unlock(&ring->lock);
+}
+
+replayd_status ring_await_writable(replayd_batch *batch, struct wait *wait, replayd_error *error)
+{
+    struct ring *ring = batch->ring;
+    replayd_status status = REPLAYD_OK;
+    for (bool writable = !ring->gpu; !writable && status == REPLAYD_OK;) {
+        status = gpu_ring_can_fill(ring->gpu, batch->slot, &writable, error);
+        if (status == REPLAYD_OK && !writable) {
+            ring_note_delay(ring, "the GPU has not finished with earlier batches");
+            status = wait_pause(wait, error);
+        }
+    }
+    return status;
+}
+
+void ring_publish(replayd_batch *batch)
+{
+    struct ring *ring = batch->ring;
+    if (ring->gpu && batch->status == REPLAYD_OK)
+        batch->status = gpu_ring_upload(ring->gpu, batch->slot, &batch->error);
+    pthread_mutex_lock(&ring->lock);
+    batch->filled = true;
+    ring->delay.message[0] = '\0';
+    pthread_mutex_unlock(&ring->lock);
+    pthread_cond_broadcast(&ring->filled);
+}
+
+static bool first_is_filled(const struct ring *ring)
+{
+    return ring->pending_count > 0 && LIST_FIRST(&ring->pending, replayd_batch, link)->filled;
+}
+
+static replayd_status await_filled(struct ring *ring, struct wait *wait, replayd_error *error)
+{
+    replayd_status status = REPLAYD_OK;
+    while (status == REPLAYD_OK && (ring->failure || !first_is_filled(ring))) {
+        if (ring->failure) {
+            status = FAIL(error, ring->failure, "%s", ring->error.message);
+            ring->failure = REPLAYD_OK;
+        } else if (ring->held_count == ring->slots) {
+            status = FAIL(error, REPLAYD_INVALID,
+                          "all %" PRIu64 " of the sampler's batches are held; release one before "
+                          "asking for the next, or raise slots",
+                          ring->slots);
+        } else {
+            ring->asked = true;
+            if (ring->pending_count == 0)
+                pthread_cond_signal(&ring->wanted);
+            status = wait_on(wait, &ring->filled, &ring->lock, error);
+        }
+    }
+    return status;
+}
+
+/* A GPU's slots go round in turn, to give each upload time. A host's go back to the front, where
+ * they are found while still in the cache. */
+static void give_back(replayd_batch *batch, replayd_status status, const replayd_error *error)
+{
+    struct ring *ring = batch->ring;
+    pthread_mutex_lock(&ring->lock);
+    if (status != REPLAYD_OK)
+        ring->failure = FAIL(&ring->error, status, "%s", error->message);
+    bool kept = !ring->closed && (ring->gpu || ring->spare_count < MOST_SPARE_SLOTS);
+    if (kept) {
+        list_insert_after(ring->gpu ? ring->spare.previous : &ring->spare, &batch->link);
+        ring->spare_count++;
+    } else {
+        free_batch(batch);
+    }
+    bool last = --ring->held_count == 0 && ring->closed;
+    if (ring->pending_count < max_u64(ring->prefetch, ring->asked))
+        pthread_cond_signal(&ring->wanted);
+    pthread_mutex_unlock(&ring->lock);
+    if (last)
+        destroy(ring);
+}
+
+replayd_status ring_take(struct ring *ring, void *stream, struct wait *wait, replayd_batch **out,
+                         replayd_error *delay, replayd_error *error)
+{
+    pthread_mutex_lock(&ring->lock);
+    replayd_status status = await_filled(ring, wait, error);
+    if (status != REPLAYD_OK) {
+        *delay = ring->delay;
+        pthread_mutex_unlock(&ring->lock);
+        return status;
+    }
+    replayd_batch *batch = LIST_POP(&ring->pending, replayd_batch, link);
+    ring->pending_count--;
+    ring->held_count++;
+    ring->asked = false;
+    pthread_mutex_unlock(&ring->lock);
+    pthread_cond_signal(&ring->wanted);
+
+    if (batch->status != REPLAYD_OK)
+        status = FAIL(error, batch->status, "%s", batch->error.message);
+    else if (ring->gpu)
+        status = gpu_ring_hand_over(ring->gpu, batch->slot, stream, error);
+    if (status == REPLAYD_OK)
+        *out = batch;
+    else
+        give_back(batch, REPLAYD_OK, NULL);
+    return status;
+}
+
+const replayd_array *replayd_batch_fields(const replayd_batch *batch, size_t *count)
+{
+    *count = batch->ring->layout->field_count;
+    return batch->arrays;
+}
+
+const replayd_array *replayd_batch_field(const replayd_batch *batch, const char *name)
+{
+    for (size_t i = 0; i < batch->ring->layout->field_count; i++)
+        if (strcmp(batch->arrays[i].name, name) == 0)
+            return &batch->arrays[i];
+    return NULL;
+}
+
+const replayd_array *replayd_batch_info(const replayd_batch *batch, replayd_info info)
+{
+    return (size_t)info < INFO_COUNT ? &batch->arrays[batch->ring->layout->field_count + info]
+                                     : NULL;
+}
+
+int replayd_batch_device(const replayd_batch *batch)
+{
+    return batch->ring->device;
+}
+
+replayd_status replayd_batch_share(replayd_batch *batch, void *stream, replayd_error *error)
+{
+    struct ring *ring = batch->ring;
+    if (ring->gpu && is_inherited(ring->process))
+        return FAIL(error, REPLAYD_INVALID, "a batch on a GPU cannot be used after a fork");
+    return ring->gpu ? gpu_ring_share(ring->gpu, batch->slot, stream, error) : REPLAYD_OK;
+}
+
+void replayd_batch_release(replayd_batch *batch, void *stream)
+{
+    if (!batch || is_inherited(batch->ring->process))
+        return;
+    struct gpu_ring *gpu = batch->ring->gpu;
+    replayd_error error;
+    give_back(batch, gpu ? gpu_ring_release(gpu, batch->slot, stream, &error) : REPLAYD_OK, &error);
+}

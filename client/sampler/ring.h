@@ -1,0 +1,55 @@
+/* A sampler's slots, and their round: claimed by a fetcher, filled, handed to the caller in the
+ * order of their numbers, released. The ring lasts until it is closed and every batch is back. */
+#ifndef CLIENT_SAMPLER_RING_H
+#define CLIENT_SAMPLER_RING_H
+
+#include "base/list.h"
+#include "client/sampler/layout.h"
+#include "client/wait.h"
+
+enum { HOST = -1 };
+
+struct ring;
+
+struct replayd_batch {
+    struct list link;
+    struct ring *ring;
+    size_t slot; /* in the GPU's ring */
+    uint8_t *host;
+    uint64_t number;
+    bool filled;
+    replayd_status status; /* of the filling */
+    replayd_error error;
+    replayd_array arrays[]; /* as in the layout */
+};
+
+/* Takes `layout`, whatever the result. `device` is a GPU's ordinal or HOST. */
+replayd_status ring_open(struct layout *layout, int device, uint64_t slots, uint64_t prefetch,
+                         struct ring **ring, replayd_error *error);
+
+/* Makes ring_claim return NULL from now on. */
+void ring_stop(struct ring *ring);
+bool ring_is_stopped(struct ring *ring);
+
+/* After the fetchers have ended. */
+void ring_close(struct ring *ring);
+
+const struct layout *ring_layout(const struct ring *ring);
+
+/* For fetchers: waits until another batch is wanted and has a slot. */
+replayd_batch *ring_claim(struct ring *ring);
+
+/* Waits until the batch's host memory may be written. */
+replayd_status ring_await_writable(replayd_batch *batch, struct wait *wait, replayd_error *error);
+
+/* Says why filling is taking long, for the message of a timeout. */
+void ring_note_delay(struct ring *ring, const char *cause);
+
+/* Ends the filling, with the result in `batch->status`, and starts the upload. */
+void ring_publish(replayd_batch *batch);
+
+/* For the caller. After a timeout, `delay` has the cause that was last noted. */
+replayd_status ring_take(struct ring *ring, void *stream, struct wait *wait, replayd_batch **batch,
+                         replayd_error *delay, replayd_error *error);
+
+#endif

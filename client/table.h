@@ -1,0 +1,27 @@
+/* A table as its client knows it. Each writer and sampler holds a reference. */
+#ifndef CLIENT_TABLE_H
+#define CLIENT_TABLE_H
+
+#include "client/client.h"
+
+struct replayd_table {
+    atomic_size_t references;
+    replayd_client *client;
+    uint32_t id;
+    char name[NAME_MAX_BYTES + 1];
+    struct schema *_Atomic schema; /* the server's; NULL until it is known, and then for good */
+};
+
+replayd_status table_check(const replayd_table *table, const char *what, replayd_error *error);
+
+/* A request that starts with the table's id. */
+struct buffer table_request(const replayd_table *table);
+
+/* Asks the server for the schema, which may still be none. */
+replayd_status table_fetch_schema(replayd_table *table, replayd_error *error);
+
+/* Gives the table `schema`; fails if it has another by now. */
+replayd_status table_offer_schema(replayd_table *table, const struct schema *schema,
+                                  replayd_error *error);
+
+#endif

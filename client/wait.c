@@ -1,0 +1,60 @@
+#include "client/wait.h"
+
+#include <math.h>
+#include <time.h>
+
+#define CHECK_SECONDS 0.05
+
+struct wait wait_begin(struct interrupter interrupter, double seconds)
+{
+    double now = clock_now();
+    return (struct wait){interrupter, seconds, now, now + seconds,
+                         interrupter.interrupted ? now + CHECK_SECONDS : INFINITY};
+}
+
+static replayd_status check_deadline(const struct wait *wait, double now, replayd_error *error)
+{
+    if (now >= wait->deadline)
+        return FAIL(error, REPLAYD_TIMEOUT, "timed out after %g s", wait->seconds);
+    return REPLAYD_OK;
+}
+
+static replayd_status check_interrupter(struct wait *wait, replayd_error *error)
+{
+    bool interrupted = wait->interrupter.interrupted(wait->interrupter.context);
+    wait->next_check = clock_now() + CHECK_SECONDS;
+    return interrupted ? FAIL(error, REPLAYD_INTERRUPTED, "interrupted") : REPLAYD_OK;
+}
+
+replayd_status wait_on(struct wait *wait, pthread_cond_t *condition, pthread_mutex_t *mutex,
+                       replayd_error *error)
+{
+    double now = clock_now();
+    replayd_status status = check_deadline(wait, now, error);
+    if (status == REPLAYD_OK && now < wait->next_check) {
+        condition_wait_until(condition, mutex, fmin(wait->deadline, wait->next_check));
+    } else if (status == REPLAYD_OK) {
+        pthread_mutex_unlock(mutex);
+        status = check_interrupter(wait, error);
+        pthread_mutex_lock(mutex);
+    }
+    return status;
+}
+
+replayd_status wait_pause(struct wait *wait, replayd_error *error)
+{
+    double now = clock_now();
+    replayd_status status = check_deadline(wait, now, error);
+    if (status != REPLAYD_OK)
+        return status;
+    double seconds = fmin(fmax((now - wait->began) / 10, 0.0002), 0.02);
+    nanosleep(&(struct timespec){.tv_nsec = (long)(seconds * 1e9)}, NULL);
+    return now < wait->next_check ? REPLAYD_OK : check_interrupter(wait, error);
+}
+
+replayd_status wait_check_seconds(const char *name, double seconds, replayd_error *error)
+{
+    if (seconds >= 0)
+        return REPLAYD_OK;
+    return FAIL(error, REPLAYD_INVALID, "%s must be 0 or more seconds, not %g", name, seconds);
+}

@@ -1,0 +1,31 @@
+/* The one way in which the library waits: with a deadline, and asking now and then whether to stop.
+ */
+#ifndef CLIENT_WAIT_H
+#define CLIENT_WAIT_H
+
+#include "base/thread.h"
+
+struct interrupter {
+    bool (*interrupted)(void *context); /* may be NULL */
+    void *context;
+};
+
+struct wait {
+    struct interrupter interrupter;
+    double seconds, began, deadline, next_check;
+};
+
+struct wait wait_begin(struct interrupter interrupter, double seconds);
+
+/* Waits a while on `condition`: OK means look again. The message of a timeout is "timed out after
+ * N s", for the caller to add the cause to. `mutex` is released while the interrupter runs. */
+replayd_status wait_on(struct wait *wait, pthread_cond_t *condition, pthread_mutex_t *mutex,
+                       replayd_error *error);
+
+/* The pause between two tries at something that has no signal: a tenth of the time since `wait`
+ * began, within 0.2 and 20 ms. */
+replayd_status wait_pause(struct wait *wait, replayd_error *error);
+
+replayd_status wait_check_seconds(const char *name, double seconds, replayd_error *error);
+
+#endif

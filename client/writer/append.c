@@ -1,0 +1,256 @@
+/* The caller's side of a writer: checking steps, and copying them into the queues. */
+#include <string.h>
+
+#include "base/text.h"
+#include "client/writer/writer.h"
+
+/* An encoder is woken for each full segment. */
+#define MOST_SEGMENT_BYTES (256 * KB)
+
+/* What one call appends. */
+struct steps {
+    const bool *mask;
+    int64_t count;     /* rows for each selected stream */
+    unsigned end_kind; /* of the episode's end that follows them; 0: none */
+    const struct schema *schema;
+    const uint8_t *data[SCHEMA_MAX_FIELDS]; /* by field; NULL: zeros */
+};
+
+/* The axes before a field's own. */
+struct axes {
+    int64_t sizes[2];
+    int rank;
+};
+
+static struct axes leading_axes(const replayd_writer *writer, const int64_t *time)
+{
+    struct axes axes = {0};
+    if (time)
+        axes.sizes[axes.rank++] = *time;
+    if (writer->options.streams != REPLAYD_UNSET)
+        axes.sizes[axes.rank++] = writer->options.streams;
+    return axes;
+}
+
+static replayd_status match_array(struct steps *steps, const replayd_array *array, struct axes axes,
+                                  replayd_error *error)
+{
+    size_t index;
+    replayd_status status = schema_find(steps->schema, array->name, &index, error);
+    if (status == REPLAYD_OK)
+        status = schema_check_array(steps->schema, index, array, axes.sizes, axes.rank, error);
+    if (status != REPLAYD_OK)
+        return status;
+    if (steps->data[index])
+        return FAIL(error, REPLAYD_INVALID, "field \"%s\" is given twice", array->name);
+    if (!array->data && steps->count > 0)
+        return FAIL(error, REPLAYD_INVALID, "field \"%s\" has no data", array->name);
+    steps->data[index] = array->data ? array->data : (const void *)array;
+    return REPLAYD_OK;
+}
+
+static replayd_status match_arrays(struct steps *steps, const struct schema *schema,
+                                   const replayd_array *arrays, size_t count, struct axes axes,
+                                   replayd_error *error)
+{
+    steps->schema = schema;
+    memset(steps->data, 0, schema->count * sizeof *steps->data);
+    for (size_t i = 0; i < count; i++) {
+        replayd_status status = match_array(steps, &arrays[i], axes, error);
+        if (status != REPLAYD_OK)
+            return status;
+    }
+    for (size_t i = 0; i < schema->count && !steps->end_kind; i++)
+        if (!steps->data[i])
+            return FAIL(error, REPLAYD_INVALID, "field \"%s\" is missing", schema->fields[i].name);
+    return REPLAYD_OK;
+}
+
+/* A step that would be refused must not define the table, so it is checked against itself first. */
+static replayd_status infer_schema(replayd_table *table, struct steps *steps,
+                                   const replayd_array *arrays, size_t count, struct axes axes,
+                                   replayd_error *error)
+{
+    if (steps->end_kind)
+        return FAIL(error, REPLAYD_INVALID, "the episode has no steps to end");
+    struct schema *schema;
+    replayd_status status = schema_create(arrays, count, axes.rank, &schema, error);
+    if (status == REPLAYD_OK)
+        status = match_arrays(steps, schema, arrays, count, axes, error);
+    if (status == REPLAYD_OK)
+        status = table_offer_schema(table, schema, error);
+    schema_free(schema);
+    return status;
+}
+
+static bool is_selected(const struct steps *steps, size_t stream)
+{
+    return !steps->mask || steps->mask[stream];
+}
+
+static void adopt_schema(replayd_writer *writer, const struct schema *schema)
+{
+    /* Each stream has one segment partly filled, which must not add up to much. */
+    uint64_t bytes = (uint64_t)writer->options.queue_bytes / 8 / writer->stream_count;
+    writer->schema = schema;
+    writer->segments.row_bytes = schema->step_bytes;
+    writer->segments.rows =
+        clamp_u64(min_u64(bytes, MOST_SEGMENT_BYTES) / schema->step_bytes, 1, CHUNK_MAX_ROWS);
+}
+
+static bool has_room(const replayd_writer *writer, uint64_t steps)
+{
+    size_t step_bytes = writer->schema->step_bytes;
+    uint64_t queued =
+        writer->uncovered_steps * step_bytes + writer->outbox_bytes + writer->insert.bytes;
+    return queued == 0 || queued + steps * step_bytes <= (uint64_t)writer->options.queue_bytes;
+}
+
+static replayd_status await_room(replayd_writer *writer, uint64_t steps, replayd_error *error)
+{
+    replayd_status status = writer_status(writer, error);
+    if (status != REPLAYD_OK || has_room(writer, steps))
+        return status;
+    struct wait wait =
+        wait_begin(writer->table->client->interrupter, writer->options.timeout_seconds);
+    while (status == REPLAYD_OK && !has_room(writer, steps)) {
+        if (writer->flush.needed)
+            writer_flush_by(writer, 0); /* the rows may all be waiting in open chunks */
+        status = writer_wait(writer, &wait, error);
+    }
+    return status;
+}
+
+/* Does all that can fail, so that a step goes to every selected stream or to none. */
+static replayd_status prepare_streams(replayd_writer *writer, const struct steps *steps,
+                                      replayd_error *error)
+{
+    for (size_t i = 0; i < writer->stream_count; i++) {
+        struct stream *stream = &writer->streams[i];
+        if (!is_selected(steps, i))
+            continue;
+        if (steps->count == 0 && stream->episode_first == stream->rows.end)
+            return writer->options.streams == REPLAYD_UNSET
+                       ? FAIL(error, REPLAYD_INVALID, "the episode has no steps to end")
+                       : FAIL(error, REPLAYD_INVALID, "stream %zu's episode has no steps to end",
+                              i);
+        if (!row_queue_reserve(&stream->rows, &writer->segments) ||
+            (steps->end_kind && !deque_reserve(&stream->ends)))
+            return FAIL_NO_MEMORY(error);
+    }
+    return REPLAYD_OK;
+}
+
+static void append_row(replayd_writer *writer, struct stream *stream, const struct steps *steps,
+                       size_t index)
+{
+    uint8_t *row = row_queue_at(&stream->rows, &writer->segments, stream->rows.end++);
+    for (size_t i = 0; i < writer->schema->count; i++) {
+        const struct field *field = &writer->schema->fields[i];
+        if (steps->data[i])
+            memcpy(row + field->offset, steps->data[i] + index * field->bytes, field->bytes);
+        else
+            memset(row + field->offset, 0, field->bytes);
+    }
+    writer->unencoded_steps++;
+    writer->uncovered_steps++;
+    writer->unconfirmed_steps++;
+    if (stream->rows.end % writer->segments.rows == 0)
+        task_schedule(&stream->encoder, 0);
+}
+
+/* Appends the rows of one moment, if there are any, and the end, if there is one. */
+static replayd_status append_moment(replayd_writer *writer, const struct steps *steps, size_t time,
+                                    uint64_t selected, replayd_error *error)
+{
+    replayd_status status = await_room(writer, steps->count > 0 ? selected : 0, error);
+    if (status == REPLAYD_OK)
+        status = prepare_streams(writer, steps, error);
+    if (status != REPLAYD_OK)
+        return status;
+    for (size_t i = 0; i < writer->stream_count; i++) {
+        struct stream *stream = &writer->streams[i];
+        if (is_selected(steps, i) && steps->count > 0)
+            append_row(writer, stream, steps, time * writer->stream_count + i);
+        if (is_selected(steps, i) && steps->end_kind) {
+            stream->episode_first = stream->rows.end;
+            deque_push(&stream->ends, &(episode_end){end_at(stream->rows.end, steps->end_kind)});
+        }
+    }
+    if (!writer->flush.needed)
+        writer_flush_by(writer, clock_now() + writer->options.flush_seconds);
+    return REPLAYD_OK;
+}
+
+static replayd_status append_steps(replayd_writer *writer, const struct steps *steps, size_t *done,
+                                   replayd_error *error)
+{
+    uint64_t selected = 0;
+    for (size_t i = 0; i < writer->stream_count; i++)
+        selected += is_selected(steps, i);
+    size_t moments = selected == 0 ? 0 : steps->end_kind ? 1 : (size_t)steps->count;
+    replayd_status status = REPLAYD_OK;
+    while (*done < moments && status == REPLAYD_OK) {
+        pthread_mutex_lock(&writer->lock);
+        if (!writer->schema)
+            adopt_schema(writer, steps->schema);
+        status = append_moment(writer, steps, *done, selected, error);
+        pthread_mutex_unlock(&writer->lock);
+        *done += status == REPLAYD_OK;
+    }
+    return status;
+}
+
+static replayd_status append(replayd_writer *writer, const replayd_array *arrays, size_t count,
+                             const bool *mask, const int64_t *time, unsigned end_kind,
+                             replayd_error *error)
+{
+    replayd_status status = table_check(writer ? writer->table : NULL, "writer", error);
+    if (status != REPLAYD_OK)
+        return status;
+    replayd_table *table = writer->table;
+    struct axes axes = leading_axes(writer, time);
+    struct steps steps; /* not zeroed, as it is large and this is the hot path */
+    steps.mask = mask;
+    steps.count = time ? *time : !end_kind || count > 0;
+    steps.end_kind = end_kind;
+    size_t done = 0;
+    if (!table->schema)
+        status = infer_schema(table, &steps, arrays, count, axes, error);
+    if (status == REPLAYD_OK)
+        status = match_arrays(&steps, table->schema, arrays, count, axes, error);
+    if (status == REPLAYD_OK)
+        status = append_steps(writer, &steps, &done, error);
+    if (status != REPLAYD_OK && error && done == 0)
+        error_format(error, "%s; nothing was appended", error->message);
+    else if (status != REPLAYD_OK && error)
+        error_format(error, "%s; only the first %s steps were appended", error->message,
+                     text_count(done).text);
+    return status;
+}
+
+replayd_status replayd_writer_append(replayd_writer *writer, const replayd_array *step,
+                                     size_t count, const bool *mask, replayd_error *error)
+{
+    return append(writer, step, count, mask, NULL, 0, error);
+}
+
+replayd_status replayd_writer_extend(replayd_writer *writer, const replayd_array *steps,
+                                     size_t count, const bool *mask, replayd_error *error)
+{
+    if (count == 0 || steps[0].rank < 1 || steps[0].shape[0] < 0)
+        return FAIL(error, REPLAYD_INVALID,
+                    "extend takes arrays whose first axis is time; nothing was appended");
+    return append(writer, steps, count, mask, &steps[0].shape[0], 0, error);
+}
+
+replayd_status replayd_writer_end_episode(replayd_writer *writer, replayd_ending ending,
+                                          const replayd_array *final, size_t count,
+                                          const bool *mask, replayd_error *error)
+{
+    if (ending != REPLAYD_TERMINATED && ending != REPLAYD_TRUNCATED)
+        return FAIL(error, REPLAYD_INVALID, "an episode is terminated or truncated, not %d",
+                    ending);
+    unsigned kind = ending == REPLAYD_TERMINATED ? END_TERMINATED : END_TRUNCATED;
+    return append(writer, final, count, mask, NULL, kind | (count > 0 ? END_HAS_FINAL : 0), error);
+}

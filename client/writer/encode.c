@@ -1,0 +1,170 @@
+/* A stream's encoder: from its raw rows to parcels in the outbox. */
+#include <stdlib.h>
+
+#include "client/writer/writer.h"
+
+#define CHUNK_BYTES (64 * KB)
+#define LARGE_CHUNK_BYTES MB
+#define LEAST_OPEN_BYTES (16 * KB)
+#define TURN_BYTES (256 * KB) /* raw, after which an encoder lets the others have a turn */
+
+static uint64_t position_of(uint64_t progress)
+{
+    return progress / 2;
+}
+
+uint64_t stream_appended_progress(const struct stream *stream)
+{
+    return progress_at(stream->rows.end,
+                       stream->rows.end > 0 && stream->episode_first == stream->rows.end);
+}
+
+static enum effort choose_effort(const replayd_writer *writer)
+{
+    if (writer->options.compression != REPLAYD_COMPRESSION_AUTO)
+        return writer->options.compression == REPLAYD_COMPRESSION_BEST ? EFFORT_BEST : EFFORT_FAST;
+    /* One step of each stream is no backlog, however large. */
+    uint64_t backlog =
+        excess(writer->unencoded_steps, writer->stream_count) * writer->schema->step_bytes;
+    return backlog > (uint64_t)writer->options.queue_bytes / 4 ? EFFORT_FAST : EFFORT_BEST;
+}
+
+/* The stored size at which a chunk closes even between keys: to bound all the open ones together,
+ * and to keep one that does not compress from growing far past its usual size. */
+static uint64_t open_chunk_limit(const replayd_writer *writer)
+{
+    uint64_t share = (uint64_t)writer->options.queue_bytes / writer->stream_count * 2;
+    return max_u64(clamp_u64(share, LEAST_OPEN_BYTES, LARGE_CHUNK_BYTES),
+                   2 * writer->schema->step_bytes);
+}
+
+static bool chunk_is_full(const replayd_writer *writer, const struct chunk_builder *chunk,
+                          size_t row_bound)
+{
+    /* Closing just before a key wastes none. The last test assumes that nothing more compresses. */
+    return (chunk->rows % KEY_INTERVAL == 0 && chunk->stored_bytes >= CHUNK_BYTES) ||
+           chunk->rows == CHUNK_MAX_ROWS || chunk->stored_bytes >= open_chunk_limit(writer) ||
+           chunk->stored_bytes + chunk->staged_bytes + 2 * row_bound + WIRE_CHUNK_HEAD_BOUND >
+               writer->server.request_bytes;
+}
+
+/* Adds rows from the chunk's end up to `end` or the end of their segment, without the lock. True
+ * if it stopped because the chunk is full, which only `may_fill` lets it be. */
+static bool add_rows(struct stream *stream, struct chunk_builder *chunk, uint64_t end,
+                     struct codec *codec, enum effort effort, bool may_fill)
+{
+    replayd_writer *writer = stream->writer;
+    uint64_t position = chunk->first + chunk->rows;
+    const uint8_t *row = row_queue_at(&stream->rows, &writer->segments, position);
+    end = min_u64(end, position + row_queue_run(&stream->rows, &writer->segments, position));
+    pthread_mutex_unlock(&writer->lock);
+    size_t row_bound = chunk_row_bound(chunk->schema);
+    bool full = false;
+    for (; position < end && !full; position++, row += chunk->schema->step_bytes) {
+        chunk_builder_add(chunk, codec, effort, row);
+        full = may_fill && chunk_is_full(writer, chunk, row_bound);
+    }
+    pthread_mutex_lock(&writer->lock);
+    return full;
+}
+
+/* Lists the ends that the chunk spans as its head wants them, and returns its progress. */
+static uint64_t list_ends(const struct stream *stream, const struct chunk_builder *chunk,
+                          struct buffer *ends)
+{
+    uint64_t end = chunk->first + chunk->rows, last = 0;
+    size_t from = deque_count_below(&stream->ends, end_at(chunk->first, 0));
+    size_t to = deque_count_below(&stream->ends, end_at(end + 1, 0));
+    for (size_t i = from; i < to; i++) {
+        last = deque_key(&stream->ends, i);
+        put_u16(ends, (uint16_t)(last - end_at(chunk->first, 0)));
+    }
+    return progress_at(end, from < to && end_position(last) == end);
+}
+
+static void emit(struct stream *stream, struct chunk_builder *chunk, enum chunk_role role,
+                 struct codec *codec, enum effort effort)
+{
+    replayd_writer *writer = stream->writer;
+    struct buffer ends = {0}, bytes = {0};
+    uint64_t progress = list_ends(stream, chunk, &ends);
+    pthread_mutex_unlock(&writer->lock);
+    put_u8(&bytes, (uint8_t)role);
+    chunk_builder_finish(chunk, codec, effort, buffer_span(&ends), &bytes);
+    struct parcel *parcel = bytes.failed || ends.failed ? NULL : malloc(sizeof *parcel);
+    buffer_free(&ends);
+    pthread_mutex_lock(&writer->lock);
+    if (!parcel) {
+        buffer_free(&bytes);
+        writer_fail(writer, REPLAYD_NO_MEMORY, "out of memory");
+        return;
+    }
+    *parcel = (struct parcel){.bytes = bytes,
+                              .new_steps = position_of(progress) - position_of(stream->covered)};
+    stream->covered = progress;
+    row_queue_release(&stream->rows, &writer->segments, position_of(progress));
+    while (stream->ends.count > 0 &&
+           end_position(deque_key(&stream->ends, 0)) < stream->chunk.first)
+        deque_pop_first(&stream->ends);
+    writer_post(writer, stream, parcel, role);
+}
+
+/* A piece lives only until its chunk is finished, so it is not worth the best effort. */
+static void emit_piece(struct stream *stream, struct codec *codec)
+{
+    replayd_writer *writer = stream->writer;
+    struct chunk_builder piece;
+    if (chunk_builder_init(&piece, writer->schema, stream->id, position_of(stream->covered))) {
+        while (piece.first + piece.rows < stream->encoded)
+            add_rows(stream, &piece, stream->encoded, codec, EFFORT_FAST, false);
+        emit(stream, &piece, ROLE_PIECE, codec, EFFORT_FAST);
+    } else {
+        writer_fail(writer, REPLAYD_NO_MEMORY, "out of memory");
+    }
+    chunk_builder_free(&piece);
+}
+
+/* Whether a piece of the uncovered rows fits in a request even if it does not compress. */
+static bool piece_fits(const struct stream *stream)
+{
+    const replayd_writer *writer = stream->writer;
+    uint64_t rows = stream->encoded - position_of(stream->covered);
+    return rows * chunk_row_bound(writer->schema) + WIRE_CHUNK_HEAD_BOUND <=
+           writer->server.request_bytes;
+}
+
+static void cover_the_rest(struct stream *stream, struct codec *codec)
+{
+    replayd_writer *writer = stream->writer;
+    if (stream->flush_target == UNTIL_CLOSED)
+        emit(stream, &stream->chunk, ROLE_LAST, codec, choose_effort(writer));
+    else if (writer->closes_chunks || !piece_fits(stream))
+        emit(stream, &stream->chunk, ROLE_FINISHED, codec, choose_effort(writer));
+    else
+        emit_piece(stream, codec);
+}
+
+void run_encoder(struct task *task, struct codec *codec)
+{
+    struct stream *stream = CONTAINER_OF(task, struct stream, encoder);
+    replayd_writer *writer = stream->writer;
+    struct chunk_builder *chunk = &stream->chunk;
+    pthread_mutex_lock(&writer->lock);
+    if (!chunk->staging && !chunk_builder_init(chunk, writer->schema, stream->id, 0))
+        writer_fail(writer, REPLAYD_NO_MEMORY, "out of memory");
+    uint64_t turn_end = stream->encoded + divide_up(TURN_BYTES, writer->schema->step_bytes);
+    while (!writer->failure && stream->encoded < min_u64(stream->rows.end, turn_end)) {
+        enum effort effort = choose_effort(writer);
+        bool full = add_rows(stream, chunk, UINT64_MAX, codec, effort, true);
+        writer->unencoded_steps -= chunk->first + chunk->rows - stream->encoded;
+        stream->encoded = chunk->first + chunk->rows;
+        if (full)
+            emit(stream, chunk, ROLE_FINISHED, codec, effort);
+    }
+    /* While there is a backlog a flush needs no piece, as the chunk will soon be full. */
+    if (!writer->failure && stream->encoded < stream->rows.end)
+        task_schedule(task, 0);
+    else if (!writer->failure && stream->flush_target > 0)
+        cover_the_rest(stream, codec);
+    pthread_mutex_unlock(&writer->lock);
+}

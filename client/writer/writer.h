@@ -1,0 +1,98 @@
+/* A writer is a pipeline of three stages, under one lock that none holds while it works for long.
+ *
+ *   append.c   the caller copies steps into each stream's queue of raw rows
+ *   encode.c   a task for each stream turns them into chunks, and at a flush into pieces
+ *   deliver.c  one task sends those, an insert at a time, and runs the flushes
+ *
+ * A raw row is kept until a chunk or a piece covers it, and that until the server has confirmed it.
+ */
+#ifndef CLIENT_WRITER_WRITER_H
+#define CLIENT_WRITER_WRITER_H
+
+#include "client/table.h"
+#include "client/writer/row_queue.h"
+#include "proto/chunk_builder.h"
+
+struct stream {
+    replayd_writer *writer;
+    uint64_t id;
+    struct row_queue rows;
+    struct deque ends;      /* of episode_end, from the open chunk's first row on */
+    uint64_t episode_first; /* the position of the open episode's first row */
+    uint64_t encoded;       /* rows that the open chunk has taken, or earlier ones */
+    uint64_t covered;       /* the progress of what has gone to the outbox */
+    uint64_t flush_target;  /* the progress that the flush under way waits for; 0: none */
+    struct task encoder;
+    struct chunk_builder chunk; /* the encoder's alone */
+};
+
+#define UNTIL_CLOSED UINT64_MAX /* a flush target that only a stream's last chunk meets */
+
+/* A chunk or a piece, as it will stand in an insert. */
+struct parcel {
+    struct list link;
+    struct buffer bytes;
+    uint64_t new_steps;
+};
+
+struct replayd_writer {
+    replayd_table *table;
+    replayd_writer_options options;
+    struct wire_welcome server;
+
+    pthread_mutex_t lock;
+    pthread_cond_t progress; /* room has come free, a flush has ended, or the writer has failed */
+    const struct schema *schema; /* NULL until the first step */
+    struct segment_pool segments;
+    uint64_t unencoded_steps, uncovered_steps, unconfirmed_steps;
+
+    struct list outbox; /* of parcels */
+    uint64_t outbox_bytes;
+    uint64_t parcels_made, parcels_confirmed;
+    struct task courier;
+    struct insert {
+        struct call *call;
+        uint64_t parcels, steps, bytes;
+        double retry_at; /* 0 unless the server has put it off */
+    } insert;
+    bool closes_chunks; /* the server has asked for no more pieces */
+
+    struct {
+        bool needed; /* something was appended since the last one began */
+        double due;
+        uint64_t begun, ended;
+        size_t streams_behind;
+        uint64_t parcels; /* it ends when that many are confirmed */
+    } flush;
+
+    bool closing;
+    replayd_status failure; /* for good */
+    replayd_error error;    /* of that failure, or else why the server put the insert off */
+
+    size_t stream_count;
+    struct stream streams[];
+};
+
+/* All of these are called under the lock. */
+
+uint64_t stream_appended_progress(const struct stream *stream);
+
+/* Asks for a flush to begin by `due`. */
+void writer_flush_by(replayd_writer *writer, double due);
+
+/* Waits for `progress`, and explains a timeout. */
+replayd_status writer_wait(replayd_writer *writer, struct wait *wait, replayd_error *error);
+
+replayd_status writer_status(const replayd_writer *writer, replayd_error *error);
+void writer_fail(replayd_writer *writer, replayd_status status, const char *message);
+
+/* Puts a parcel in the outbox, for a stream whose `covered` includes it. */
+void writer_post(replayd_writer *writer, struct stream *stream, struct parcel *parcel,
+                 enum chunk_role role);
+void parcel_free(struct parcel *parcel);
+
+/* The tasks, which take the lock themselves. */
+void run_encoder(struct task *task, struct codec *codec);
+void run_courier(struct task *task, struct codec *codec);
+
+#endif
