@@ -2,6 +2,7 @@
  * stalled consumer delays the ring, and cannot deadlock it. */
 #include "client/gpu/gpu_ring.h"
 
+#include <pthread.h>
 #include <stdlib.h>
 
 #include "base/error.h"
@@ -22,6 +23,7 @@ struct gpu_ring {
     CUdeviceptr device;
     size_t host_bytes; /* of one slot */
     size_t device_bytes;
+    pthread_mutex_t sharing; /* several threads may share one slot at once */
     size_t slot_count;
     struct slot slots[];
 };
@@ -79,13 +81,12 @@ static replayd_status equip(struct gpu_ring *ring, replayd_error *error)
 replayd_status gpu_ring_open(int ordinal, size_t slots, size_t host_bytes, size_t device_bytes,
                              struct gpu_ring **ring, replayd_error *error)
 {
+    INVARIANT(device_bytes <= host_bytes && slots <= SIZE_MAX / host_bytes);
     *ring = NULL;
-    if (slots > SIZE_MAX / host_bytes)
-        return FAIL(error, REPLAYD_INVALID, "%zu slots cannot all be allocated; lower slots",
-                    slots);
     struct gpu_ring *made = calloc(1, sizeof *made + slots * sizeof *made->slots);
     if (!made)
         return FAIL_NO_MEMORY(error);
+    pthread_mutex_init(&made->sharing, NULL);
     made->host_bytes = host_bytes;
     made->device_bytes = device_bytes;
     made->slot_count = slots;
@@ -130,6 +131,7 @@ void gpu_ring_close(struct gpu_ring *ring)
         context_leave(&visit);
     }
     context_release(&ring->context);
+    pthread_mutex_destroy(&ring->sharing);
     free(ring);
 }
 
@@ -200,8 +202,11 @@ replayd_status gpu_ring_share(struct gpu_ring *ring, size_t slot, void *stream,
     if (status != REPLAYD_OK)
         return status;
     CUresult result = fence_wait(ring->slots[slot].uploaded, stream);
-    if (result == CUDA_SUCCESS)
+    if (result == CUDA_SUCCESS) {
+        pthread_mutex_lock(&ring->sharing);
         result = readers_add(&ring->slots[slot].readers, reader);
+        pthread_mutex_unlock(&ring->sharing);
+    }
     context_leave(&visit);
     return driver_check(result, "share a batch with the stream", error);
 }

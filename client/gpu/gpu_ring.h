@@ -35,7 +35,7 @@ replayd_status gpu_ring_upload(struct gpu_ring *ring, size_t slot, replayd_error
 replayd_status gpu_ring_hand_over(struct gpu_ring *ring, size_t slot, void *stream,
                                   replayd_error *error);
 
-/* The same, and gpu_ring_release will cover `stream` too. */
+/* The same, and gpu_ring_release will cover `stream` too. Threads may share one slot at once. */
 replayd_status gpu_ring_share(struct gpu_ring *ring, size_t slot, void *stream,
                               replayd_error *error);
 
