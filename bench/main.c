@@ -1,0 +1,86 @@
+/* replayd-bench: measures replayd on the user's own episodes. */
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+
+#include "base/numbers.h"
+#include "bench/progress.h"
+#include "bench/run.h"
+
+enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
+
+static struct private_server server;
+
+/* The store would go without this too, but a moment after the shell's prompt is back. */
+static void stop_and_die(int number)
+{
+    private_server_stop(&server);
+    raise(number);
+}
+
+static void clean_up_on_signals(void)
+{
+    static const int numbers[] = {SIGHUP, SIGINT, SIGTERM};
+    struct sigaction action = {.sa_handler = stop_and_die, .sa_flags = (int)SA_RESETHAND}, before;
+    sigfillset(&action.sa_mask);
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
+        if (sigaction(numbers[i], NULL, &before) == 0 && before.sa_handler != SIG_IGN) /* nohup */
+            sigaction(numbers[i], &action, NULL);
+}
+
+static replayd_status measure_and_report(const struct options *options, replayd_error *error)
+{
+    struct recording recording;
+    struct report report;
+    replayd_status status = recording_load(options->paths, stderr, &recording, error);
+    if (!status)
+        status = private_server_start(&server, options->dir, options->ram_gb, error);
+    clean_up_on_signals();
+    if (!status)
+        status = run_measure(options, &recording, &server, &report, error);
+    private_server_stop(&server);
+    progress_clear();
+    if (!status)
+        report_print(&report, options, &recording);
+    if (!status && fflush(stdout) != 0)
+        status = FAIL(error, REPLAYD_SYSTEM, "cannot write the report: %s", strerror(errno));
+    recording_free(&recording);
+    return status;
+}
+
+static int command_run(int count, char **arguments)
+{
+    struct options options;
+    replayd_error error;
+    if (options_parse(count, arguments, &options, &error)) {
+        fprintf(stderr, "replayd-bench: %s; see --help\n", error.message);
+        return EXIT_USAGE;
+    }
+    if (options.help) {
+        fputs(options_usage, stdout);
+    } else if (measure_and_report(&options, &error)) {
+        fprintf(stderr, "replayd-bench: %s\n", error.message);
+        return EXIT_FAILED;
+    }
+    return EXIT_DONE;
+}
+
+int main(int count, char **arguments)
+{
+    if (count < 2) {
+        fputs(options_usage, stderr);
+        return EXIT_USAGE;
+    }
+    const char *command = arguments[1];
+    if (strcmp(command, "run") == 0)
+        return command_run(count - 1, arguments + 1);
+    if (strcmp(command, "--help") == 0 || strcmp(command, "-h") == 0) {
+        fputs(options_usage, stdout);
+    } else if (strcmp(command, "--version") == 0) {
+        printf("replayd-bench %s\n", replayd_version());
+    } else {
+        fprintf(stderr, "replayd-bench: unknown command \"%s\"; see --help\n", command);
+        return EXIT_USAGE;
+    }
+    return EXIT_DONE;
+}

@@ -1,0 +1,29 @@
+/* A replayd of the benchmark's own, with a temporary store. Neither outlives this process. */
+#ifndef BENCH_PRIVATE_SERVER_H
+#define BENCH_PRIVATE_SERVER_H
+
+#include "bench/scratch.h"
+
+struct private_server {
+    struct scratch scratch; /* holds the store and the server's log */
+    pid_t pid;              /* 0: not started */
+    char endpoint[1024];
+    int data_file; /* open for reading */
+};
+
+/* Runs the replayd beside this program, or else the one on PATH, and waits until it serves.
+ * `server` starts zeroed; `parent` and `ram_gb` may be NULL. Call it before starting threads, and
+ * stop the server whatever the result. */
+replayd_status private_server_start(struct private_server *server, const char *parent,
+                                    const char *ram_gb, replayd_error *error);
+
+bool private_server_has_ended(const struct private_server *server);
+
+/* Says how a server that has ended did so, with the last line of its log. */
+replayd_status private_server_explain_end(const struct private_server *server,
+                                          replayd_error *error);
+
+/* Kills the server and removes its store. Safe in a signal handler. */
+void private_server_stop(struct private_server *server);
+
+#endif
