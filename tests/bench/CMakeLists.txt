@@ -1,0 +1,19 @@
+add_library(bench_test_support STATIC files.c program.c)
+target_link_libraries(bench_test_support PUBLIC test_support PRIVATE PkgConfig::zip)
+target_compile_definitions(bench_test_support PUBLIC SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+                                                     BIN_DIR="${PROJECT_BINARY_DIR}/bin")
+
+foreach(name npy npz recording checker kernel_figures)
+  replayd_test(${name} LINK bench_test_support bench_run)
+endforeach()
+
+replayd_test(examples LINK bench_test_support replayd)
+add_dependencies(examples_test example-actor example-learner example-minimal-actor)
+
+replayd_test(bench_run LINK bench_test_support LABELS threads)
+add_dependencies(bench_run_test replayd-bench)
+if(TARGET cuda_header)
+  add_dependencies(bench_run_test cuda_stand_in)
+  target_compile_definitions(bench_run_test PRIVATE
+                             STAND_IN_DRIVER_DIR="$<TARGET_FILE_DIR:cuda_stand_in>")
+endif()
