@@ -1,0 +1,19 @@
+# The compiled part of the wheel: the extension, the library under it, and the two programs.
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+
+add_library(python_extension MODULE
+  native/arrays.c native/client.c native/dlpack.c native/errors.c native/handle.c native/lease.c
+  native/memory.c native/module.c native/sampler.c native/table.c native/writer.c)
+set_target_properties(python_extension PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so)
+target_compile_definitions(python_extension PRIVATE Py_LIMITED_API=0x030b0000)
+target_link_libraries(python_extension PRIVATE Python::Module replayd)
+
+# A wheel cannot hold symbolic links, so the library gets one name.
+set_property(TARGET replayd PROPERTY VERSION)
+set_property(TARGET replayd PROPERTY SOVERSION)
+
+set_target_properties(python_extension PROPERTIES INSTALL_RPATH $ORIGIN/lib)
+set_target_properties(replayd-bench PROPERTIES INSTALL_RPATH $ORIGIN/../lib)
+install(TARGETS python_extension DESTINATION replayd COMPONENT wheel)
+install(TARGETS replayd DESTINATION replayd/lib COMPONENT wheel)
+install(TARGETS replayd_server replayd-bench DESTINATION replayd/bin COMPONENT wheel)

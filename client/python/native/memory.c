@@ -1,0 +1,92 @@
+#include "memory.h"
+
+#include "dlpack.h"
+#include "handle.h"
+
+struct memory {
+    PyObject object;
+    struct lease *lease;
+    const replayd_array *array;
+    int device;
+};
+
+static PyTypeObject *memory_type;
+
+PyObject *memory_new(struct lease *lease, const replayd_array *array, int device)
+{
+    struct memory *memory = (struct memory *)PyType_GenericAlloc(memory_type, 0);
+    if (!memory)
+        return NULL;
+    memory->lease = lease_hold(lease);
+    memory->array = array;
+    memory->device = device;
+    return &memory->object;
+}
+
+static void memory_dealloc(PyObject *self)
+{
+    lease_drop(((struct memory *)self)->lease);
+    PyObject_Free(self);
+    Py_DECREF((PyObject *)memory_type);
+}
+
+static int memory_get_buffer(PyObject *self, Py_buffer *view, int flags)
+{
+    const struct memory *memory = (struct memory *)self;
+    if (memory->device != ON_HOST) {
+        PyErr_SetString(PyExc_BufferError, "this memory is on a GPU");
+        view->obj = NULL;
+        return -1;
+    }
+    Py_ssize_t bytes = (Py_ssize_t)replayd_dtype_size(memory->array->dtype);
+    for (int axis = 0; axis < memory->array->rank; axis++)
+        bytes *= memory->array->shape[axis];
+    return PyBuffer_FillInfo(view, self, (void *)memory->array->data, bytes, false, flags);
+}
+
+static PyObject *memory_device(PyObject *self, void *Py_UNUSED(closure))
+{
+    int device = ((struct memory *)self)->device;
+    return device == ON_HOST ? Py_NewRef(Py_None) : PyLong_FromLong(device);
+}
+
+static PyObject *memory_share(PyObject *self, PyObject *address)
+{
+    replayd_batch *batch = ((struct memory *)self)->lease->batch;
+    void *stream = PyLong_AsVoidPtr(address);
+    if (PyErr_Occurred())
+        return NULL;
+
+    struct call call;
+    call_begin(&call);
+    if (!call_end(&call, replayd_batch_share(batch, stream, &call.error)))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyObject *memory_capsule(PyObject *self, PyObject *versioned)
+{
+    const struct memory *memory = (struct memory *)self;
+    return dlpack_capsule(memory->lease, memory->array, memory->device, Py_IsTrue(versioned));
+}
+
+bool memory_register(PyObject *module)
+{
+    static PyGetSetDef properties[] = {{"device", memory_device}, {NULL}};
+    static PyMethodDef methods[] = {
+        {"share", memory_share, METH_O},
+        {"capsule", memory_capsule, METH_O},
+        {NULL},
+    };
+    PyType_Slot slots[] = {
+        {Py_tp_getset, properties},
+        {Py_tp_methods, methods},
+        {Py_tp_dealloc, SLOT_FUNCTION(memory_dealloc)},
+        {Py_bf_getbuffer, SLOT_FUNCTION(memory_get_buffer)},
+        {0},
+    };
+    PyType_Spec spec = {"replayd._native.Memory", sizeof(struct memory), 0, SEALED_TYPE_FLAGS,
+                        slots};
+    memory_type = (PyTypeObject *)PyType_FromSpec(&spec);
+    return memory_type && PyModule_AddType(module, memory_type) == 0;
+}

@@ -1,0 +1,116 @@
+#include "arrays.h"
+#include "handle.h"
+
+static replayd_status close_table(void *table, replayd_error *Py_UNUSED(error))
+{
+    replayd_table_close(table);
+    return REPLAYD_OK;
+}
+
+const struct handle_kind table_kind = {.name = "table", .close = close_table};
+
+static PyObject *open_table(PyObject *client_handle, const char *name,
+                            const replayd_table_options *options)
+{
+    struct call call;
+    replayd_table *table;
+    replayd_client *client = call_begin_on(&call, client_handle, &client_kind);
+    if (!client || !call_end(&call, replayd_table_open(client, name, options, &table, &call.error)))
+        return NULL;
+    return handle_new(&table_kind, table);
+}
+
+static PyObject *table_open(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords)
+{
+    static char *names[] = {"", "", "fields", "capacity", "create", "exist_ok", NULL};
+    replayd_table_options options = REPLAYD_TABLE_OPTIONS_INIT;
+    PyObject *client, *fields = Py_None;
+    const char *name;
+    int create = options.create, exist_ok = options.exist_ok;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "Os|$OLpp", names, &client, &name,
+                                     &fields, &options.capacity, &create, &exist_ok))
+        return NULL;
+    options.create = create;
+    options.exist_ok = exist_ok;
+
+    struct arrays schema = {0};
+    PyObject *table = NULL;
+    if (fields == Py_None || arrays_from_fields(&schema, fields)) {
+        options.fields = schema.items;
+        options.field_count = schema.count;
+        table = open_table(client, name, &options);
+    }
+    arrays_free(&schema);
+    return table;
+}
+
+static PyObject *table_configure(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    replayd_table_options options = REPLAYD_TABLE_OPTIONS_INIT;
+    PyObject *handle;
+    if (!PyArg_ParseTuple(arguments, "OL", &handle, &options.capacity))
+        return NULL;
+
+    struct call call;
+    replayd_table *table = call_begin_on(&call, handle, &table_kind);
+    if (!table || !call_end(&call, replayd_table_configure(table, &options, &call.error)))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyObject *table_fields(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    struct call call;
+    const replayd_array *fields;
+    size_t count;
+    replayd_table *table = call_begin_on(&call, handle, &table_kind);
+    if (!table || !call_end(&call, replayd_table_fields(table, &fields, &count, &call.error)))
+        return NULL;
+
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; list && i < count; i++) {
+        PyObject *field = array_describe(&fields[i]);
+        if (!field || PyList_SetItem(list, (Py_ssize_t)i, field) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *table_clear(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    struct call call;
+    replayd_table *table = call_begin_on(&call, handle, &table_kind);
+    if (!table || !call_end(&call, replayd_table_clear(table, &call.error)))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyObject *table_stats(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    struct call call;
+    replayd_stats stats = {.size = sizeof stats};
+    replayd_table *table = call_begin_on(&call, handle, &table_kind);
+    if (!table || !call_end(&call, replayd_table_stats(table, &stats, &call.error)))
+        return NULL;
+
+#define NAMED(member) #member, stats.member
+    return Py_BuildValue("{sL sL sL sL sL sL sL sd sd sd sd sL sL sL sL}", NAMED(items),
+                         NAMED(episodes), NAMED(capacity), NAMED(raw_bytes), NAMED(stored_bytes),
+                         NAMED(inserts), NAMED(samples), NAMED(items_per_gb), NAMED(compression),
+                         NAMED(inserts_per_second), NAMED(samples_per_second), NAMED(ram_bytes),
+                         NAMED(ram_budget_bytes), NAMED(disk_bytes), NAMED(disk_budget_bytes));
+#undef NAMED
+}
+
+bool table_register(PyObject *module)
+{
+    static PyMethodDef functions[] = {
+        {"table_open", KEYWORD_FUNCTION(table_open), METH_VARARGS | METH_KEYWORDS},
+        {"table_configure", table_configure, METH_VARARGS},
+        {"table_fields", table_fields, METH_O},
+        {"table_clear", table_clear, METH_O},
+        {"table_stats", table_stats, METH_O},
+        {NULL},
+    };
+    return PyModule_AddFunctions(module, functions) == 0;
+}

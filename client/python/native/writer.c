@@ -1,0 +1,112 @@
+#include "arrays.h"
+#include "handle.h"
+
+static replayd_status close_writer(void *writer, replayd_error *error)
+{
+    return replayd_writer_close(writer, error);
+}
+
+static replayd_status flush_writer(void *writer, replayd_error *error)
+{
+    return replayd_writer_flush(writer, error);
+}
+
+static const struct handle_kind writer_kind = {
+    .name = "writer",
+    .close = close_writer,
+    .flush = flush_writer,
+};
+
+static PyObject *writer_open(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords)
+{
+    static char *names[] = {
+        "", "streams", "compression", "flush_seconds", "timeout", "queue_bytes", NULL,
+    };
+    replayd_writer_options options = REPLAYD_WRITER_OPTIONS_INIT;
+    PyObject *handle;
+    int compression;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OLiddL", names, &handle,
+                                     &options.streams, &compression, &options.flush_seconds,
+                                     &options.timeout_seconds, &options.queue_bytes))
+        return NULL;
+    options.compression = (replayd_compression)compression;
+
+    struct call call;
+    replayd_writer *writer;
+    replayd_table *table = call_begin_on(&call, handle, &table_kind);
+    if (!table || !call_end(&call, replayd_writer_open(table, &options, &writer, &call.error)))
+        return NULL;
+    return handle_new(&writer_kind, writer);
+}
+
+enum operation { APPEND, EXTEND, END_EPISODE };
+
+static replayd_status perform(replayd_writer *writer, enum operation operation,
+                              const struct arrays *rows, const bool *mask, replayd_ending ending,
+                              replayd_error *error)
+{
+    if (operation == APPEND)
+        return replayd_writer_append(writer, rows->items, rows->count, mask, error);
+    if (operation == EXTEND)
+        return replayd_writer_extend(writer, rows->items, rows->count, mask, error);
+    return replayd_writer_end_episode(writer, ending, rows->items, rows->count, mask, error);
+}
+
+/* Takes (writer, values, mask[, ending]). The caller has checked the mask's length. */
+static PyObject *write_rows(enum operation operation, PyObject *arguments)
+{
+    PyObject *handle, *values;
+    const char *mask;
+    Py_ssize_t mask_length;
+    int ending = 0;
+    if (!PyArg_ParseTuple(arguments, "OOz#|i", &handle, &values, &mask, &mask_length, &ending))
+        return NULL;
+
+    struct arrays rows;
+    bool written = false;
+    if (arrays_from_values(&rows, values)) {
+        struct call call;
+        replayd_writer *writer = call_begin_on(&call, handle, &writer_kind);
+        written = writer && call_end(&call, perform(writer, operation, &rows, (const bool *)mask,
+                                                    (replayd_ending)ending, &call.error));
+    }
+    arrays_free(&rows);
+    return written ? Py_NewRef(Py_None) : NULL;
+}
+
+static PyObject *writer_append(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    return write_rows(APPEND, arguments);
+}
+
+static PyObject *writer_extend(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    return write_rows(EXTEND, arguments);
+}
+
+static PyObject *writer_end_episode(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    return write_rows(END_EPISODE, arguments);
+}
+
+static PyObject *writer_flush(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    struct call call;
+    replayd_writer *writer = call_begin_on(&call, handle, &writer_kind);
+    if (!writer || !call_end(&call, replayd_writer_flush(writer, &call.error)))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+bool writer_register(PyObject *module)
+{
+    static PyMethodDef functions[] = {
+        {"writer_open", KEYWORD_FUNCTION(writer_open), METH_VARARGS | METH_KEYWORDS},
+        {"writer_append", writer_append, METH_VARARGS},
+        {"writer_extend", writer_extend, METH_VARARGS},
+        {"writer_end_episode", writer_end_episode, METH_VARARGS},
+        {"writer_flush", writer_flush, METH_O},
+        {NULL},
+    };
+    return PyModule_AddFunctions(module, functions) == 0;
+}

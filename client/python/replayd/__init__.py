@@ -1,0 +1,51 @@
+"""A disk-backed replay buffer for reinforcement learning.
+
+Start a `Server` or run `replayd`, `connect` to it, and open a `Table`. Actors append steps through
+its `Writer`; learners draw each `Batch` from its `Sampler`.
+"""
+
+from replayd import _native
+from replayd._batch import Batch
+from replayd._client import Client, connect
+from replayd._device_array import DeviceArray
+from replayd._errors import (
+    CorruptError,
+    DeviceError,
+    Error,
+    ExistsError,
+    FullError,
+    InvalidError,
+    NotFoundError,
+    TimedOutError,
+    UnavailableError,
+)
+from replayd._sampler import Sampler
+from replayd._server import Server
+from replayd._table import Table
+from replayd._writer import Writer
+
+__version__ = _native.VERSION
+
+__all__ = [
+    "Batch",
+    "Client",
+    "CorruptError",
+    "DeviceArray",
+    "DeviceError",
+    "Error",
+    "ExistsError",
+    "FullError",
+    "InvalidError",
+    "NotFoundError",
+    "Sampler",
+    "Server",
+    "Table",
+    "TimedOutError",
+    "UnavailableError",
+    "Writer",
+    "connect",
+]
+
+# Tracebacks and pickles then use the public names, which stay when private modules move.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

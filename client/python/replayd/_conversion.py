@@ -1,0 +1,93 @@
+"""Turning a caller's value into a field's dtype without changing it.
+
+The test is on the values and not on their dtype, so that the int64 5 fits a uint8 field and 0.5
+fits no integer one. The one loss allowed is the rounding of float64 to float32.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from replayd import _dtypes, _torch
+from replayd._errors import InvalidError
+
+
+def as_array(value: Any) -> NDArray[Any]:
+    return _torch.to_numpy(value) if _torch.is_tensor(value) else np.asarray(value)
+
+
+def natural_dtype(name: str, value: Any) -> np.dtype[Any]:
+    """The dtype that `value` gives a new field. Python's floats are float32, as in PyTorch."""
+    array, code = _numbers(name, value)
+    if array.dtype == np.float64 and _is_plain(value):
+        return np.dtype(np.float32)
+    return _dtypes.from_code(code)
+
+
+def convert(name: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """`value` as a row-major array of `dtype`, which may share its memory."""
+    array, code = _numbers(name, value)
+    if code == _dtypes.to_code(dtype):
+        return np.asarray(array.view(dtype), order="C")
+
+    source = _widen(array) if _dtypes.is_bfloat16(array.dtype) else array
+    with np.errstate(all="ignore"):
+        converted, kept = _to_bfloat16(source) if _dtypes.is_bfloat16(dtype) else _to(source, dtype)
+    if not kept.all():
+        raise InvalidError(
+            f'field "{name}": {_dtypes.name(dtype)} cannot hold the {_dtypes.name(array.dtype)} '
+            f"{source[~kept][0]}; nothing was appended. A table takes its dtypes from its first "
+            "step unless it is created with fields="
+        )
+    return converted
+
+
+def _numbers(name: str, value: Any) -> tuple[NDArray[Any], int]:
+    """`value` as an array in the machine's byte order, and the code of its dtype."""
+    try:
+        array = as_array(value)
+    except (TypeError, ValueError) as error:
+        raise InvalidError(f'field "{name}": {error}; nothing was appended') from error
+    code = _dtypes.to_code(array.dtype)
+    if code is None:
+        raise InvalidError(
+            f'field "{name}": expected bools, integers or floats of up to 64 bits, got '
+            f"{type(value).__name__} of dtype {array.dtype}; nothing was appended"
+        )
+    if not array.dtype.isnative:
+        array = array.byteswap().view(array.dtype.newbyteorder())
+    return array, code
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether `value` is made of Python's own numbers, which come with no choice of width."""
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return not hasattr(value, "dtype")
+
+
+def _to(source: NDArray[Any], dtype: np.dtype[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """The cast, and which of its values may stand for their source."""
+    cast = source.astype(dtype, order="C")
+    if source.dtype == np.float64 and dtype == np.float32:
+        return cast, np.isinf(cast) == np.isinf(source)
+    return cast, _same(cast, source)
+
+
+def _to_bfloat16(source: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    bits = source.astype(np.float32, order="C").view(np.uint32)
+    cast = np.asarray(bits >> 16, np.uint16).view(_dtypes.bfloat16())
+    return cast, _same(_widen(cast), source)
+
+
+def _widen(bfloat16: NDArray[Any]) -> NDArray[np.float32]:
+    """A bfloat16 is the upper half of a float32."""
+    return np.asarray(bfloat16.view(np.uint16).astype(np.uint32) << 16, np.uint32).view(np.float32)
+
+
+def _same(cast: NDArray[Any], source: NDArray[Any]) -> NDArray[np.bool_]:
+    # Comparing alone misses large integers, which it rounds; the way back alone misses a sign that
+    # wrapped round twice.
+    equal = (cast == source) & (cast.astype(source.dtype) == source)
+    return np.asarray(equal | (np.isnan(cast) & np.isnan(source)))

@@ -1,0 +1,37 @@
+"""One exception for each of the library's statuses that a caller can act on."""
+
+
+class Error(Exception):
+    """The base of every exception that replayd raises."""
+
+
+class InvalidError(Error, ValueError):
+    """A bad argument or step, or a request past a stated limit."""
+
+
+class TimedOutError(Error, TimeoutError):
+    """The wait ran out. The call may be repeated."""
+
+
+class UnavailableError(Error):
+    """There is no server, or one that this client cannot work with."""
+
+
+class NotFoundError(Error):
+    """There is no such table."""
+
+
+class ExistsError(Error):
+    """The table exists, and `exist_ok` is false."""
+
+
+class FullError(Error):
+    """The server has no room."""
+
+
+class CorruptError(Error):
+    """Stored or received bytes failed their checks."""
+
+
+class DeviceError(Error):
+    """The GPU or its driver is missing or failed."""

@@ -1,0 +1,58 @@
+"""What clients, tables, writers and samplers share: a handle in each process that uses them.
+
+The library's handles are dead after a fork and mean nothing in a pickle. So each object keeps what
+it needs to open one, and does that when a process first asks.
+"""
+
+import os
+import weakref
+from abc import ABC, abstractmethod
+from contextlib import ExitStack
+from typing import Self
+
+from replayd import _native
+from replayd._errors import InvalidError
+
+
+class Resource(ABC):
+    def __init__(self, parent: "Resource | None") -> None:
+        self._handles: dict[int, _native.Handle] = {}  # by process id
+        self._children: weakref.WeakSet[Resource] = weakref.WeakSet()
+        self._closed = False
+        if parent is not None:
+            parent._check_open()
+            parent._children.add(self)
+
+    def close(self) -> None:
+        """Closes this, and all that was opened from it, in this process. Writers flush first."""
+        self._closed = True
+        with ExitStack() as stack:  # so that one failure leaves nothing else open
+            if handle := self._handles.pop(os.getpid(), None):
+                stack.callback(handle.close)
+            for child in list(self._children):
+                stack.callback(child.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @abstractmethod
+    def _open(self) -> _native.Handle: ...
+
+    def _handle(self) -> _native.Handle:
+        if handle := self._handles.get(os.getpid()):
+            return handle
+        self._check_open()
+        return self._keep(self._open())
+
+    def _keep(self, handle: _native.Handle) -> _native.Handle:
+        # No lock, which a fork or a signal handler could find held. If two threads open at once,
+        # the loser's handle closes as it is dropped.
+        self._check_open()
+        return self._handles.setdefault(os.getpid(), handle)
+
+    def _check_open(self) -> None:
+        if self._closed:
+            raise InvalidError(f"the {type(self).__name__.lower()} is closed")

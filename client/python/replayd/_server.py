@@ -1,0 +1,123 @@
+"""The bundled server, run as a child of this process."""
+
+import logging
+import os
+import shutil
+import subprocess
+import threading
+from collections.abc import Iterator
+from multiprocessing.util import Finalize
+from typing import Self
+
+from replayd import _programs, _scratch
+from replayd._errors import InvalidError, UnavailableError
+
+_READY = "replayd ready on "
+_FATAL = "replayd: error: "
+_USAGE_STATUS = 2
+
+_log = logging.getLogger("replayd")
+
+
+class Server:
+    """Runs `replayd` on a socket that only this user can reach, and returns once it is ready.
+
+    It stops cleanly on `close`, or when this process exits or is killed. Ctrl-C does not reach it,
+    so writers can still flush. Its warnings go to the logger "replayd".
+
+    Args:
+        dir: The store's folder. By default a temporary one on a local disk, deleted at the end.
+        ram_gb: The budget for all of the server's memory.
+        disk_gb: The budget for the store. By default most of the free space.
+    """
+
+    def __init__(
+        self,
+        dir: str | os.PathLike[str] | None = None,
+        *,
+        ram_gb: float | None = None,
+        disk_gb: float | None = None,
+    ) -> None:
+        flags = ["--quiet", "--owner-pid", str(os.getpid())]
+        if ram_gb is not None:
+            flags += ["--ram-gb", str(ram_gb)]
+        if disk_gb is not None:
+            flags += ["--disk-gb", str(disk_gb)]
+        scratch = None
+        if dir is None:
+            dir = scratch = _scratch.make_folder()
+            flags += ["--temporary"]
+
+        self._process = subprocess.Popen(
+            [_programs.path("replayd"), "--dir", dir, *flags],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            bufsize=0,  # a buffer has a lock, which a forked child would find held
+            start_new_session=True,
+        )
+        # Unlike atexit, this does nothing in a forked child. Below 0, it runs after our writers
+        # have closed and the children of multiprocessing have finished.
+        self._stop = Finalize(None, _stop, [self._process, scratch], exitpriority=-1)
+        output = _lines(self._process)
+        try:
+            self._endpoint = self._await_ready(output)
+        except BaseException:
+            self.close()
+            raise
+        threading.Thread(target=self._relay, args=[output], name="replayd log", daemon=True).start()
+
+    @property
+    def endpoint(self) -> str:
+        """What to give `connect`."""
+        return self._endpoint
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def close(self) -> None:
+        """Stops the server and waits for it. Writers that are still open get 10 s to finish."""
+        self._stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _await_ready(self, output: Iterator[str]) -> str:
+        cause = None
+        for line in output:
+            if line.startswith(_READY):
+                return line.removeprefix(_READY)
+            if line.startswith(_FATAL):
+                cause = line.removeprefix(_FATAL)
+            else:
+                _log.warning("%s", line)
+        kind = InvalidError if self._process.wait() == _USAGE_STATUS else UnavailableError
+        raise kind(f"the server did not start: {cause or self._fate()}")
+
+    def _relay(self, output: Iterator[str]) -> None:
+        for line in output:
+            _log.log(logging.ERROR if line.startswith(_FATAL) else logging.WARNING, "%s", line)
+        if self._process.wait() != 0:
+            _log.error("the server on %s has stopped: %s", self._endpoint, self._fate())
+
+    def _fate(self) -> str:
+        status = self._process.wait()
+        return f"it was killed by signal {-status}" if status < 0 else f"its status was {status}"
+
+
+def _lines(process: "subprocess.Popen[bytes]") -> Iterator[str]:
+    assert process.stdout is not None
+    with process.stdout:
+        for line in process.stdout:
+            yield os.fsdecode(line).removesuffix("\n")
+
+
+def _stop(process: "subprocess.Popen[bytes]", scratch: str | None) -> None:
+    process.terminate()
+    process.wait()
+    if scratch is not None:
+        shutil.rmtree(scratch, ignore_errors=True)  # left if the server failed or was killed

@@ -1,0 +1,49 @@
+"""All that we know of PyTorch. Only `to_tensor` imports it; the rest look whether it is there."""
+
+import sys
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from replayd import _dtypes
+from replayd._device_array import DeviceArray
+
+if TYPE_CHECKING:
+    import torch
+
+
+def to_tensor(array: Any) -> "torch.Tensor":
+    import torch
+
+    if isinstance(array, DeviceArray):
+        # The copy is queued on the stream that from_dlpack names, so the release waits for it.
+        return torch.from_dlpack(array).clone()
+    if isinstance(array, np.ndarray) and _dtypes.is_bfloat16(array.dtype):
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.as_tensor(array)
+
+
+def is_tensor(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def to_numpy(tensor: "torch.Tensor") -> NDArray[Any]:
+    torch = sys.modules["torch"]
+    if tensor.dtype == torch.bfloat16:
+        return to_numpy(tensor.view(torch.int16)).view(_dtypes.bfloat16())
+    return np.asarray(tensor.numpy(force=True))
+
+
+def register_dataset(iterable: type) -> None:
+    """Lets a `DataLoader` take instances of `iterable`, which it decides by `isinstance`."""
+    if data := sys.modules.get("torch.utils.data"):
+        data.IterableDataset.register(iterable)
+
+
+def data_loader_worker() -> int | None:
+    """This process's number among the workers of a `DataLoader`, if it is one."""
+    data = sys.modules.get("torch.utils.data")
+    worker = data.get_worker_info() if data else None
+    return None if worker is None else int(worker.id)

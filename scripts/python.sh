@@ -1,0 +1,79 @@
+# shellcheck shell=bash
+# The Python package's part of ./dev, which sources this file and provides say and need_packages.
+# Each job has a virtual environment under build/python/, so that a test which should need NumPy
+# alone cannot lean on PyTorch.
+
+PYTHON=${PYTHON:-python3}
+
+# python_environment GROUP: makes build/python/GROUP, with that dependency group of pyproject.toml.
+python_environment() {
+    local environment=build/python/$1
+    cmp -s pyproject.toml "$environment/pyproject.toml" && return
+    need_packages python3-dev python3-venv
+    say "installing the Python packages of the group \"$1\" in $environment"
+    "$PYTHON" -m venv "$environment"
+    "$environment/bin/python" -m pip install --quiet --upgrade 'pip>=25.1' # for --group
+    "$environment/bin/python" -m pip install --quiet --no-compile --group "$1"
+    cp pyproject.toml "$environment/"
+}
+
+# python_pytest GROUP ARGUMENT...: installs the checkout in that group's environment, and tests it.
+python_pytest() {
+    local python=build/python/$1/bin/python
+    python_environment "$1"
+    say "building the Python package"
+    "$python" -m pip install --quiet . --config-settings build-dir=build/python/cmake \
+        --config-settings cmake.define.REPLAYD_WERROR=ON
+    "$python" -m pytest --quiet "${@:2}"
+}
+
+python_test() {
+    python_pytest test tests/python --ignore tests/python/frameworks
+}
+
+python_test_frameworks() {
+    python_pytest frameworks tests/python/frameworks
+}
+
+python_lint() {
+    local bin=build/python/lint/bin headers
+    python_environment lint
+    need_packages clang-tidy
+    say "checking the Python code and the extension"
+    "$bin/ruff" check
+    "$bin/ruff" format --check
+    "$bin/mypy"
+    # The extension is built only with the wheel, so build/compile_commands.json lacks it.
+    headers=$("$bin/python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
+    clang-tidy --quiet client/python/native/*.c -- \
+        -std=c11 -DPy_LIMITED_API=0x030b0000 -Iinclude -isystem "$headers"
+}
+
+# The wheel is built from the sdist, which shows that the sdist is complete.
+python_wheel() {
+    local bin=$PWD/build/python/wheel/bin built=build/python/unrepaired
+    python_environment wheel
+    say "building the sdist and the wheel"
+    rm -rf "$built" dist/replayd_rl-*
+    "$bin/python" -m build --quiet --outdir "$built"
+    PATH=$bin:$PATH auditwheel repair --wheel-dir dist "$built"/*.whl
+    mv "$built"/*.tar.gz dist/
+    say "built $(echo dist/replayd_rl-*)"
+}
+
+# Runs the README's example as a new user would: from the wheel, and away from the checkout.
+python_check_install() (
+    local folder
+    folder=$(mktemp -d)
+    trap 'rm -rf "$folder"' EXIT
+    say "running the README's example from the wheel"
+    "$PYTHON" -m venv "$folder"
+    "$folder/bin/python" -m pip install --quiet dist/replayd_rl-*.whl
+    awk '/^```$/ && inside { exit } inside; /^```python$/ { inside = 1 }' README.md \
+        >"$folder/example.py"
+    cd "$folder" || exit
+    grep -q replayd example.py # an empty example would pass
+    bin/python example.py
+    bin/replayd --help >/dev/null
+    bin/replayd-bench --help >/dev/null
+)

@@ -1,0 +1,37 @@
+import uuid
+
+import pytest
+
+import replayd
+import stand_in
+
+
+@pytest.fixture(scope="session")
+def server():
+    with replayd.Server(ram_gb=1) as server:
+        yield server
+
+
+@pytest.fixture
+def client(server):
+    with replayd.connect(server.endpoint) as client:
+        yield client
+
+
+@pytest.fixture
+def new_table(client):
+    return lambda **options: client.table(uuid.uuid4().hex, **options)
+
+
+@pytest.fixture
+def table(new_table):
+    return new_table()
+
+
+@pytest.fixture
+def stand_in_gpu(monkeypatch):
+    """Gives the processes that the test starts the stand-in for NVIDIA's driver."""
+    if not (stand_in.FOLDER / "libcuda.so.1").exists():
+        pytest.skip(f"the stand-in driver is not in {stand_in.FOLDER}; ./dev test builds it")
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(stand_in.FOLDER))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)

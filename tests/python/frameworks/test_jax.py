@@ -1,0 +1,71 @@
+import gc
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from stand_in import OnHost, Stream
+from support import NUMPY_DTYPES, fill, in_new_process, is_whole, round_trip
+
+DTYPES = [dtype for dtype in [*NUMPY_DTYPES, "bfloat16"] if not dtype.endswith("64")]
+
+
+def arrays():
+    return {dtype: jnp.arange(12).reshape(3, 4).astype(dtype) for dtype in DTYPES}
+
+
+def test_arrays_of_every_dtype_go_in_and_come_back(table):
+    round_trip(table, arrays())
+    host = next(table.windows(1, 1))
+    batch = host.jax()
+    for name, array in arrays().items():
+        assert isinstance(batch[name], jax.Array)
+        assert host[name].dtype == array.dtype
+        np.testing.assert_array_equal(batch[name][0, 0], array, strict=True)
+    assert isinstance(batch.is_first, jax.Array)
+    assert isinstance(batch.ids, np.ndarray)
+
+
+def test_a_batch_is_a_pytree_that_jit_accepts(table):
+    @jax.jit
+    def last_values(batch):
+        return (batch["k"] * batch.is_last).sum(axis=1)
+
+    batch = next(fill(table, steps=5).windows(2, 5)).jax()
+    assert last_values(batch).tolist() == [4, 4]
+    assert jax.tree.map(lambda array: array[0], batch).is_last.shape == (5,)
+
+
+def test_arrays_are_safe_to_keep(table):
+    with fill(table).windows(4, 3, seed=0) as sampler:
+        kept = [batch.jax() for batch in itertools.islice(sampler, 50)]
+    gc.collect()
+    for batch, expected in zip(kept, table.windows(4, 3, seed=0), strict=False):
+        assert is_whole(batch)
+        assert batch["k"].tolist() == expected["k"].tolist()
+
+
+def check_capsules(table):
+    stream = Stream()
+    batch = next(table.windows(1, 1, device="cuda:0"))
+    for name, array in arrays().items():
+        taken = jnp.from_dlpack(OnHost(batch[name], stream))
+        np.testing.assert_array_equal(taken[0, 0], array, strict=True)
+
+
+def test_jax_understands_the_capsules_of_every_dtype(table, stand_in_gpu, monkeypatch):
+    round_trip(table, arrays())
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    in_new_process(check_capsules, table)
+
+
+def test_arrays_on_a_real_gpu_are_safe_to_keep(table):
+    if jax.default_backend() != "gpu":
+        pytest.skip("JAX has no GPU")
+    sampler = fill(table).windows(4, 3, seed=0, device="cuda:0")
+    kept = [batch.jax() for batch in itertools.islice(sampler, 100)]
+    for batch, expected in zip(kept, table.windows(4, 3, seed=0), strict=False):
+        assert batch["image"].device.platform == "gpu"
+        assert batch["image"].tolist() == expected["image"].tolist()

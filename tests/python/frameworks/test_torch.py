@@ -1,0 +1,108 @@
+import gc
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from torch.utils.data import DataLoader, IterableDataset
+
+import replayd
+from stand_in import OnHost, Stream
+from support import FLAGS, NUMPY_DTYPES, fill, in_new_process, is_whole, round_trip
+
+DTYPES = [getattr(torch, name) for name in [*NUMPY_DTYPES, "bfloat16"]]
+TENSORS = {str(dtype): torch.arange(12).reshape(3, 4).to(dtype) for dtype in DTYPES}
+
+
+def assert_same(actual, expected):
+    assert (actual.dtype, actual.tolist()) == (expected.dtype, expected.tolist())
+
+
+def test_tensors_of_every_dtype_go_in_and_come_back(table):
+    round_trip(table, TENSORS)
+    batch = next(table.windows(1, 1)).torch()
+    for name, tensor in TENSORS.items():
+        assert_same(batch[name][0, 0], tensor)
+    assert all(getattr(batch, flag).dtype == torch.bool for flag in FLAGS)
+    assert isinstance(batch.ids, np.ndarray)
+
+
+def test_a_policys_output_can_be_appended_as_it_is(table):
+    action = torch.ones(2, 3, requires_grad=True).T * 2
+    with table.vector_writer(3) as writer:
+        writer.append({"action": action, "latent": action.bfloat16()}, mask=torch.arange(3) > 0)
+    assert len(table) == 2
+    batch = next(table.windows(1, 1)).torch()
+    assert batch["action"].tolist() == batch["latent"].tolist() == [[[2, 2]]]
+
+
+def test_host_tensors_are_views_that_are_safe_to_keep(table):
+    with fill(table).windows(4, 3) as sampler:
+        batch = next(sampler)
+        kept, k = batch.torch(), batch["k"].tolist()
+        assert kept["image"].data_ptr() == batch["image"].ctypes.data
+        del batch
+        gc.collect()
+        for _ in range(20):
+            next(sampler)
+    assert kept["k"].tolist() == k
+    assert is_whole({name: tensor.numpy() for name, tensor in kept.items()})
+
+
+@pytest.mark.parametrize("collate", [None, replayd.Batch.torch])
+@pytest.mark.parametrize("method", [None, "fork", "spawn"])
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_a_sampler_is_a_dataset_whose_workers_draw_different_batches(table, method, collate):
+    sampler = fill(table).windows(8, 3, seed=0)
+    assert isinstance(sampler, IterableDataset)
+    loader = DataLoader(
+        sampler,
+        batch_size=None,
+        collate_fn=collate,
+        num_workers=2 if method else 0,
+        multiprocessing_context=method,
+    )
+    batches = list(itertools.islice(loader, 6))
+    assert len({batch.ids.tobytes() for batch in batches}) == 6
+    for batch in batches:
+        assert is_whole({name: tensor.numpy() for name, tensor in batch.items()})
+        assert batch.torch().is_first.equal(batch["k"] == 0)
+
+
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
+def test_the_workers_of_learners_with_neighbouring_seeds_draw_different_batches(table):
+    def draws(seed):
+        loader = DataLoader(table.windows(8, 3, seed=seed), batch_size=None, num_workers=2)
+        return {batch.ids.tobytes() for batch in itertools.islice(loader, 4)}
+
+    fill(table)
+    assert draws(0) == draws(0)
+    assert not draws(0) & draws(1)
+
+
+def check_capsules(table):
+    stream = Stream()
+    batch = next(table.windows(1, 1, device="cuda:0"))
+    for name, tensor in TENSORS.items():
+        assert_same(torch.from_dlpack(OnHost(batch[name], stream))[0, 0], tensor)
+
+
+def test_pytorch_understands_the_capsules_of_every_dtype(table, stand_in_gpu):
+    round_trip(table, TENSORS)
+    in_new_process(check_capsules, table)
+
+
+def check_real_gpu(table):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(10**9)
+        sampler = table.windows(4, 3, seed=0, device="cuda:0")
+        kept = [batch.torch() for batch in itertools.islice(sampler, 100)]
+        for batch, expected in zip(kept, table.windows(4, 3, seed=0), strict=False):
+            assert batch["image"].is_cuda
+            assert batch["image"].tolist() == expected["image"].tolist()
+
+
+def test_tensors_on_a_real_gpu_are_safe_to_keep(table):
+    if not in_new_process(torch.cuda.is_available):
+        pytest.skip("there is no GPU")
+    in_new_process(check_real_gpu, fill(table))

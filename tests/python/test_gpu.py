@@ -1,0 +1,113 @@
+"""GPU batches on the stand-in driver. Each check runs in a new process, which can load it."""
+
+import contextlib
+import itertools
+
+import numpy as np
+import pytest
+
+import replayd
+from stand_in import OnHost, Stream, tensor_in
+from support import FLAGS, NUMPY_DTYPES, fill, in_new_process, round_trip
+
+pytestmark = pytest.mark.usefixtures("stand_in_gpu")
+
+
+class Unversioned(OnHost):
+    def __dlpack__(self, **_):
+        return super().__dlpack__()
+
+
+def check_numpy_reads(table, exporter):
+    stream = Stream()
+    expected = next(table.windows(2, 1, seed=0))
+    batch = next(table.windows(2, 1, seed=0, device="cuda:0"))
+    pairs = [(batch[name], expected[name]) for name in expected]
+    pairs += [(getattr(batch, flag), getattr(expected, flag)) for flag in FLAGS]
+    for array, host in pairs:
+        assert (array.shape, array.dtype) == (host.shape, host.dtype)
+        np.testing.assert_array_equal(np.from_dlpack(exporter(array, stream)), host, strict=True)
+    np.testing.assert_array_equal(batch.ids, expected.ids, strict=True)
+
+
+@pytest.mark.parametrize("exporter", [OnHost, Unversioned])
+def test_numpy_understands_the_capsules_of_every_dtype(table, exporter):
+    values = np.arange(12).reshape(3, 4)
+    round_trip(table, {dtype: values.astype(dtype) for dtype in NUMPY_DTYPES})
+    in_new_process(check_numpy_reads, table, exporter)
+
+
+def check_stalled_consumer(table):
+    stream = Stream()
+    reference = table.windows(4, 3, seed=0)
+    sampler = table.windows(4, 3, seed=0, device="cuda:0", prefetch=1, slots=2, timeout=0.02)
+    checked = 0
+    while checked < 100:
+        copies = []
+        with stream.stalled(), contextlib.suppress(TimeoutError):
+            while len(copies) < 5:
+                array = next(sampler)["k"]
+                copies.append(stream.read(array.__dlpack__(stream=stream.address), array))
+                del array
+        for copy in copies:
+            np.testing.assert_array_equal(copy, next(reference)["k"])
+        checked += len(copies)
+
+
+def test_a_stream_that_lags_reads_each_batch_after_its_upload_and_before_the_next(table):
+    in_new_process(check_stalled_consumer, fill(table))
+
+
+def check_slots(table):
+    stream = Stream()
+    sampler = table.windows(4, 3, device="cuda:0", prefetch=0, slots=1)
+    for hold in (
+        lambda array: array,
+        lambda array: array.__dlpack__(),
+        lambda array: array.__dlpack__(stream=-1, max_version=(1, 0)),
+        lambda array: np.from_dlpack(OnHost(array, stream)),
+        lambda array: np.from_dlpack(Unversioned(array, stream)),
+    ):
+        holder = hold(next(sampler)["k"])
+        with pytest.raises(replayd.InvalidError, match="slot"):
+            next(sampler)
+        del holder
+
+
+def test_an_array_a_capsule_or_a_tensor_holds_the_slot_until_it_goes(table):
+    in_new_process(check_slots, fill(table))
+
+
+def check_loop(table, prefetch):
+    sampler = table.windows(4, 3, device="cuda:0", prefetch=prefetch)
+    ids = [batch.ids for batch in itertools.islice(sampler, 20)]
+    assert len({array.tobytes() for array in ids}) == 20
+
+
+@pytest.mark.parametrize("prefetch", [0, 2])
+def test_a_plain_loop_that_keeps_ids_never_runs_out_of_slots(table, prefetch):
+    in_new_process(check_loop, fill(table), prefetch)
+
+
+def check_requests(table):
+    array = next(table.windows(4, 3, device="cuda:1"))["k"]
+    assert (array.device, array.__dlpack_device__()) == ("cuda:1", (2, 1))
+    capsule = array.__dlpack__(max_version=(1, 1), dl_device=(2, 1), copy=False)
+    tensor = tensor_in(capsule)
+    assert (tensor.device_type, tensor.ordinal, tensor.data % 256) == (2, 1, 0)
+    assert '"dltensor_versioned"' in repr(capsule)
+    assert '"dltensor"' in repr(array.__dlpack__(max_version=(0, 8)))
+    for request in ({"copy": True}, {"dl_device": (1, 0)}, {"stream": 2}):
+        with pytest.raises(BufferError):
+            array.__dlpack__(**request)
+    with pytest.raises(replayd.InvalidError, match=r"batch\.torch"):
+        np.asarray(array)
+
+
+def test_dlpack_requests_are_met_or_refused(table):
+    in_new_process(check_requests, fill(table))
+
+
+def test_a_gpu_that_is_not_there_is_named(table):
+    with pytest.raises(replayd.DeviceError, match="cuda:7"):
+        in_new_process(next, fill(table).windows(1, 1, device="cuda:7"))

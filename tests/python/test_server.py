@@ -1,0 +1,105 @@
+import os
+import signal
+import stat
+import tempfile
+from pathlib import Path
+
+import pytest
+
+import replayd
+from support import fill, python, wait_until
+
+OWNER = """
+    import math, sys
+    import replayd
+
+    server = replayd.Server(*sys.argv[1:], ram_gb=0.25)
+    writer = replayd.connect(server.endpoint).table("t").writer(flush_seconds=math.inf)
+    writer.append({"k": 1})
+    if not sys.argv[1:]:
+        writer.close()
+    print(server.pid, server.endpoint)
+    sys.stdin.read()
+"""
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def folder_of(endpoint):
+    return Path(endpoint.removeprefix("ipc://")).parent
+
+
+def steps_in(folder):
+    with replayd.Server(folder, ram_gb=0.25), replayd.connect(dir=folder) as client:
+        return len(client.table("t"))
+
+
+@pytest.mark.parametrize("name", ["run/replay", "caf\u00e9 x/" + "long" * 40])
+def test_the_store_outlives_the_server(tmp_path, name):
+    with replayd.Server(tmp_path / name, ram_gb=0.25, disk_gb=2) as server:
+        stats = fill(replayd.connect(server.endpoint).table("t")).stats()
+    assert not is_running(server.pid)
+    assert (stats["ram_budget_gb"], stats["disk_budget_gb"]) == (0.25, 2)
+    assert steps_in(tmp_path / name) == 100
+
+
+def test_a_temporary_store_is_private_and_goes_with_the_server():
+    with replayd.Server(ram_gb=0.25) as server:
+        folder = folder_of(server.endpoint)
+        assert stat.S_IMODE(folder.stat().st_mode) == 0o700
+    assert not folder.exists()
+
+
+def test_a_temporary_store_is_not_put_in_memory(monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", "/dev/shm")
+    with replayd.Server(ram_gb=0.25) as server:
+        assert not folder_of(server.endpoint).is_relative_to("/dev/shm")
+
+
+def test_a_start_up_error_is_raised(tmp_path):
+    with replayd.Server(tmp_path, ram_gb=0.25), pytest.raises(replayd.Error, match="in use"):
+        replayd.Server(tmp_path, ram_gb=0.25)
+
+
+@pytest.mark.parametrize("ram_gb", [-1, 0, "much"])
+def test_a_bad_budget_is_a_value_error(ram_gb):
+    with pytest.raises(ValueError, match="--ram-gb"):
+        replayd.Server(ram_gb=ram_gb)
+
+
+def test_a_server_that_dies_is_reported_and_its_temporary_store_removed(caplog):
+    with replayd.Server(ram_gb=0.25) as server:
+        os.kill(server.pid, signal.SIGKILL)
+        wait_until(lambda: "killed by signal 9" in caplog.text)
+    assert not folder_of(server.endpoint).exists()
+
+
+def test_an_owner_that_exits_flushes_and_then_stops_the_server(tmp_path):
+    with python(OWNER, tmp_path) as owner:
+        output, errors = owner.communicate()
+    assert (owner.returncode, errors) == (0, "")
+    assert not is_running(output.split()[0])
+    assert steps_in(tmp_path) == 1
+
+
+def test_ctrl_c_does_not_stop_the_server_before_writers_have_flushed(tmp_path):
+    with python(OWNER, tmp_path) as owner:
+        pid = int(owner.stdout.readline().split()[0])
+        assert os.getpgid(pid) != os.getpgid(owner.pid)
+        os.killpg(owner.pid, signal.SIGINT)
+        assert owner.wait() == -signal.SIGINT
+    assert steps_in(tmp_path) == 1
+
+
+def test_an_owner_that_is_killed_takes_the_server_and_its_temporary_store_along():
+    with python(OWNER) as owner:
+        pid, endpoint = owner.stdout.readline().split()
+        assert folder_of(endpoint).exists()
+        owner.kill()
+    wait_until(lambda: not is_running(pid))
+    assert not folder_of(endpoint).exists()
