@@ -1,6 +1,7 @@
 """What goes into a table comes back as it was, or is refused by name."""
 
 import math
+import sys
 import types
 
 import numpy as np
@@ -78,17 +79,21 @@ def test_a_reward_of_0_and_then_a_half_names_the_way_out(table):
     assert len(table) == 1
 
 
-def test_a_writer_converts_to_the_schema_that_another_gave(table):
-    with table.writer() as first, table.writer() as second:
-        first.append({"reward": 0.5})
-        second.append({"reward": 1})
+def test_an_actor_that_loses_the_race_for_the_first_step_converts_to_the_winners(table):
+    class Overtaken:
+        def __array__(self, *_, **__):
+            if not table.fields:
+                winner.append({"reward": 0.5})
+            return np.array(1)
+
+    with table.writer() as winner, table.writer() as loser:
+        loser.append({"reward": Overtaken()})
     assert table.fields == {"reward": (np.float32, ())}
     assert len(table) == 2
 
 
 FITS = [
     ("uint8", 255),
-    ("int8", -128),
     ("int32", 3.0),
     ("int64", True),
     ("uint64", 2**64 - 1),
@@ -123,6 +128,7 @@ DOES_NOT_FIT = [
     ("float32", 1j),
     ("float32", "1"),
     ("float32", None),
+    ("int64", np.timedelta64(1, "ns")),
 ]
 
 
@@ -147,6 +153,16 @@ def test_a_value_that_would_change_is_refused_by_name(new_table, dtype, value):
         with table.writer() as writer, pytest.raises(replayd.InvalidError, match='field "x"'):
             writer.append({"x": form})
         assert len(table) == 0
+
+
+@pytest.mark.parametrize("dtype", NUMPY_DTYPES[1:9])
+def test_an_integer_field_takes_its_whole_range_and_no_more(new_table, dtype):
+    table, limits = new_table(fields={"x": (dtype, ())}), np.iinfo(dtype)
+    got = round_trip(table, {"x": limits.min}, {"x": limits.max})
+    assert got["x"].tolist() == [limits.min, limits.max]
+    for outside in (limits.min - 1, limits.max + 1):
+        with table.writer() as writer, pytest.raises(replayd.InvalidError, match='field "x"'):
+            writer.append({"x": outside})
 
 
 def test_float64_is_rounded_into_a_float32_field(new_table):
@@ -184,6 +200,19 @@ def test_arrays_in_any_layout_come_back_equal(new_table, arrange, dtype):
     table = new_table(fields=dtype and {"x": (dtype, array.shape)})
     got = round_trip(table, {"x": array}, {"x": array})["x"]
     np.testing.assert_array_equal(got, [array, array])
+
+
+def test_append_keeps_no_reference_whether_it_succeeds_or_fails(new_table):
+    table = new_table(fields={"x": ("uint8", 2), "y": ("uint8", ())})
+    array = np.zeros(2, np.uint8)
+    references = sys.getrefcount(array)
+    with table.writer() as writer:
+        writer.append({"x": array, "y": 0})
+        for bad in ({"x": array, "y": -1}, {"x": array}):
+            with pytest.raises(replayd.InvalidError):
+                writer.append(bad)
+    del bad
+    assert sys.getrefcount(array) == references
 
 
 def test_changing_the_source_after_append_has_no_effect(table):

@@ -1,4 +1,4 @@
-#include "arrays.h"
+#include "fields.h"
 #include "handle.h"
 #include "memory.h"
 
@@ -70,7 +70,7 @@ static PyObject *sampler_open(PyObject *Py_UNUSED(module), PyObject *arguments, 
 /* ((name, dtype, shape), memory) */
 static PyObject *describe(struct lease *lease, const replayd_array *array, int device)
 {
-    return Py_BuildValue("NN", array_describe(array), memory_new(lease, array, device));
+    return Py_BuildValue("NN", field_describe(array), memory_new(lease, array, device));
 }
 
 static PyObject *describe_fields(struct lease *lease, int device)

@@ -1,4 +1,4 @@
-#include "arrays.h"
+#include "fields.h"
 #include "handle.h"
 
 static replayd_status close_table(void *table, replayd_error *Py_UNUSED(error))
@@ -32,15 +32,13 @@ static PyObject *table_open(PyObject *Py_UNUSED(module), PyObject *arguments, Py
         return NULL;
     options.create = create;
     options.exist_ok = exist_ok;
+    if (fields == Py_None)
+        return open_table(client, name, &options);
 
-    struct arrays schema = {0};
-    PyObject *table = NULL;
-    if (fields == Py_None || arrays_from_fields(&schema, fields)) {
-        options.fields = schema.items;
-        options.field_count = schema.count;
-        table = open_table(client, name, &options);
-    }
-    arrays_free(&schema);
+    replayd_array *schema = fields_read(fields, &options.field_count);
+    options.fields = schema;
+    PyObject *table = schema ? open_table(client, name, &options) : NULL;
+    PyMem_Free(schema);
     return table;
 }
 
@@ -69,7 +67,7 @@ static PyObject *table_fields(PyObject *Py_UNUSED(module), PyObject *handle)
 
     PyObject *list = PyList_New((Py_ssize_t)count);
     for (size_t i = 0; list && i < count; i++) {
-        PyObject *field = array_describe(&fields[i]);
+        PyObject *field = field_describe(&fields[i]);
         if (!field || PyList_SetItem(list, (Py_ssize_t)i, field) < 0)
             Py_CLEAR(list);
     }

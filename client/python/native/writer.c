@@ -1,5 +1,5 @@
-#include "arrays.h"
 #include "handle.h"
+#include "step.h"
 
 static replayd_status close_writer(void *writer, replayd_error *error)
 {
@@ -42,35 +42,36 @@ static PyObject *writer_open(PyObject *Py_UNUSED(module), PyObject *arguments, P
 enum operation { APPEND, EXTEND, END_EPISODE };
 
 static replayd_status perform(replayd_writer *writer, enum operation operation,
-                              const struct arrays *rows, const bool *mask, replayd_ending ending,
+                              const struct step *step, const bool *mask, replayd_ending ending,
                               replayd_error *error)
 {
     if (operation == APPEND)
-        return replayd_writer_append(writer, rows->items, rows->count, mask, error);
+        return replayd_writer_append(writer, step->arrays, step->count, mask, error);
     if (operation == EXTEND)
-        return replayd_writer_extend(writer, rows->items, rows->count, mask, error);
-    return replayd_writer_end_episode(writer, ending, rows->items, rows->count, mask, error);
+        return replayd_writer_extend(writer, step->arrays, step->count, mask, error);
+    return replayd_writer_end_episode(writer, ending, step->arrays, step->count, mask, error);
 }
 
-/* Takes (writer, values, mask[, ending]). The caller has checked the mask's length. */
+/* Takes (writer, leaves, dtypes, convert, mask[, ending]). Python checks the mask's length. */
 static PyObject *write_rows(enum operation operation, PyObject *arguments)
 {
-    PyObject *handle, *values;
+    PyObject *handle, *leaves, *dtypes, *convert;
     const char *mask;
     Py_ssize_t mask_length;
     int ending = 0;
-    if (!PyArg_ParseTuple(arguments, "OOz#|i", &handle, &values, &mask, &mask_length, &ending))
+    if (!PyArg_ParseTuple(arguments, "OOOOz#|i", &handle, &leaves, &dtypes, &convert, &mask,
+                          &mask_length, &ending))
         return NULL;
 
-    struct arrays rows;
+    struct step step;
     bool written = false;
-    if (arrays_from_values(&rows, values)) {
+    if (step_read(&step, leaves, dtypes, convert)) {
         struct call call;
         replayd_writer *writer = call_begin_on(&call, handle, &writer_kind);
-        written = writer && call_end(&call, perform(writer, operation, &rows, (const bool *)mask,
+        written = writer && call_end(&call, perform(writer, operation, &step, (const bool *)mask,
                                                     (replayd_ending)ending, &call.error));
     }
-    arrays_free(&rows);
+    step_free(&step);
     return written ? Py_NewRef(Py_None) : NULL;
 }
 
@@ -108,5 +109,5 @@ bool writer_register(PyObject *module)
         {"writer_flush", writer_flush, METH_O},
         {NULL},
     };
-    return PyModule_AddFunctions(module, functions) == 0;
+    return step_prepare() && PyModule_AddFunctions(module, functions) == 0;
 }

@@ -47,14 +47,12 @@ def _numbers(name: str, value: Any) -> tuple[NDArray[Any], int]:
     """`value` as an array in the machine's byte order, and the code of its dtype."""
     try:
         array = as_array(value)
+        code = _dtypes.to_code(array.dtype)
     except (TypeError, ValueError) as error:
-        raise InvalidError(f'field "{name}": {error}; nothing was appended') from error
-    code = _dtypes.to_code(array.dtype)
-    if code is None:
         raise InvalidError(
-            f'field "{name}": expected bools, integers or floats of up to 64 bits, got '
-            f"{type(value).__name__} of dtype {array.dtype}; nothing was appended"
-        )
+            f'field "{name}": cannot store this {type(value).__name__}: {error}; '
+            "nothing was appended"
+        ) from error
     if not array.dtype.isnative:
         array = array.byteswap().view(array.dtype.newbyteorder())
     return array, code

@@ -44,6 +44,8 @@ def from_code(code: int) -> np.dtype[Any]:
 
 
 @functools.cache
-def to_code(dtype: np.dtype[Any]) -> int | None:
-    """None if no field can have this dtype. Byte order makes no difference."""
-    return _native.DTYPES.get(name(dtype))
+def to_code(dtype: np.dtype[Any]) -> int:
+    """Byte order makes no difference."""
+    if name(dtype) not in _native.DTYPES:
+        raise TypeError(f"the dtype {dtype} is none of {', '.join(_native.DTYPES)}")
+    return _native.DTYPES[name(dtype)]

@@ -1,9 +1,14 @@
+from collections.abc import Callable
 from typing import Any, TypeAlias, final
 
+import numpy as np
+from numpy.typing import NDArray
 from typing_extensions import Buffer
 
 _Field: TypeAlias = tuple[str, int, tuple[int, ...]]  # name, dtype, shape
-_Values: TypeAlias = tuple[tuple[str, int, Any], ...]  # name, dtype, a row-major buffer
+_Leaves: TypeAlias = tuple[tuple[str, Any], ...]
+_Dtypes: TypeAlias = dict[str, tuple[int, np.dtype[Any]]]
+_Convert: TypeAlias = Callable[[str, Any], tuple[int, NDArray[Any]]]
 _Array: TypeAlias = tuple[_Field, Memory]
 
 VERSION: str
@@ -54,10 +59,20 @@ def writer_open(
     timeout: float,
     queue_bytes: int,
 ) -> Handle: ...
-def writer_append(writer: Handle, step: _Values, mask: bytes | None, /) -> None: ...
-def writer_extend(writer: Handle, steps: _Values, mask: bytes | None, /) -> None: ...
+def writer_append(
+    writer: Handle, step: _Leaves, dtypes: _Dtypes, convert: _Convert, mask: bytes | None, /
+) -> None: ...
+def writer_extend(
+    writer: Handle, steps: _Leaves, dtypes: _Dtypes, convert: _Convert, mask: bytes | None, /
+) -> None: ...
 def writer_end_episode(
-    writer: Handle, final: _Values, mask: bytes | None, ending: int, /
+    writer: Handle,
+    final: _Leaves,
+    dtypes: _Dtypes,
+    convert: _Convert,
+    mask: bytes | None,
+    ending: int,
+    /,
 ) -> None: ...
 def writer_flush(writer: Handle, /) -> None: ...
 def sampler_open(

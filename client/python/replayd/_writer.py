@@ -41,7 +41,7 @@ class Writer(Resource):
         super().__init__(parent=table)
         self._table = table
         self._options = options
-        self._schema = Schema({})
+        self._schema: Schema | None = None
 
     def append(self, step: Mapping[str, Any], *, mask: ArrayLike | None = None) -> None:
         """Appends an observation, the action taken from it and the reward for that action."""
@@ -83,18 +83,19 @@ class Writer(Resource):
     ) -> None:
         handle = self._handle()
         flags = None if mask is None else self._flags(mask)
-        if not self._schema.is_known and not self._learn_schema():
-            try:
-                return call(handle, self._schema.arrays(values), flags, *rest)
-            except InvalidError:
-                # Another actor's first step may just have won, with dtypes that ours convert to.
-                if not self._learn_schema():
-                    raise
-        return call(handle, self._schema.arrays(values), flags, *rest)
+        schema = self._schema or self._fetch_schema() or Schema({})
+        try:
+            call(handle, schema.leaves(values), schema.dtypes, schema.convert, flags, *rest)
+        except InvalidError:
+            # Another actor's first step may just have won, with dtypes that ours convert to.
+            if schema.dtypes or not self._fetch_schema():
+                raise
+            self._write(call, values, mask, *rest)
 
-    def _learn_schema(self) -> bool:
-        self._schema = Schema({name: dtype for name, (dtype, _) in self._table.fields.items()})
-        return self._schema.is_known
+    def _fetch_schema(self) -> Schema | None:
+        if fields := self._table.fields:
+            self._schema = Schema({name: dtype for name, (dtype, _) in fields.items()})
+        return self._schema
 
     def _flags(self, mask: ArrayLike) -> bytes:
         streams = self._options["streams"]

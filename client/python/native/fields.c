@@ -1,0 +1,57 @@
+#include "fields.h"
+
+#include "errors.h"
+
+bool field_set_rank(replayd_array *field, Py_ssize_t rank)
+{
+    if (rank > REPLAYD_MAX_RANK) {
+        raise_status(REPLAYD_INVALID, "field \"%s\": %zd axes are too many; reshape it",
+                     field->name, rank);
+        return false;
+    }
+    field->rank = (int)rank;
+    return true;
+}
+
+static bool read_field(PyObject *tuple, replayd_array *field)
+{
+    int code;
+    PyObject *shape;
+    if (!PyArg_ParseTuple(tuple, "siO!", &field->name, &code, &PyTuple_Type, &shape) ||
+        !field_set_rank(field, PyTuple_Size(shape)))
+        return false;
+    field->dtype = (replayd_dtype)code;
+    for (int axis = 0; axis < field->rank; axis++)
+        if (!PyArg_Parse(PyTuple_GetItem(shape, axis), "L", &field->shape[axis]))
+            return false;
+    return true;
+}
+
+replayd_array *fields_read(PyObject *tuple, size_t *count)
+{
+    Py_ssize_t size = PyTuple_Size(tuple);
+    if (size < 0)
+        return NULL;
+    *count = (size_t)size;
+    replayd_array *fields = PyMem_Calloc(*count, sizeof *fields);
+    if (!fields)
+        return (replayd_array *)PyErr_NoMemory();
+    for (Py_ssize_t i = 0; i < size; i++) {
+        if (!read_field(PyTuple_GetItem(tuple, i), &fields[i])) {
+            PyMem_Free(fields);
+            return NULL;
+        }
+    }
+    return fields;
+}
+
+PyObject *field_describe(const replayd_array *field)
+{
+    PyObject *shape = PyTuple_New(field->rank);
+    for (int axis = 0; shape && axis < field->rank; axis++) {
+        PyObject *size = PyLong_FromLongLong(field->shape[axis]);
+        if (!size || PyTuple_SetItem(shape, axis, size) < 0)
+            Py_CLEAR(shape);
+    }
+    return Py_BuildValue("siN", field->name, (int)field->dtype, shape);
+}

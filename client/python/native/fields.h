@@ -1,0 +1,15 @@
+/* Descriptions of fields, as replayd_array and as Python's (name, dtype code, shape). */
+#ifndef CLIENT_PYTHON_NATIVE_FIELDS_H
+#define CLIENT_PYTHON_NATIVE_FIELDS_H
+
+#include "native.h"
+
+/* From a tuple of them, which keeps the names. Free the result with PyMem_Free. */
+replayd_array *fields_read(PyObject *tuple, size_t *count);
+
+PyObject *field_describe(const replayd_array *field);
+
+/* Raises and returns false if replayd_array has no room for that many axes. */
+bool field_set_rank(replayd_array *field, Py_ssize_t rank);
+
+#endif
