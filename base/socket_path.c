@@ -13,8 +13,8 @@ replayd_status socket_path_open(struct socket_path *socket_path, const char *pat
 {
     *socket_path = (struct socket_path){.address.sun_family = AF_UNIX, .folder = -1};
     char *address = socket_path->address.sun_path;
-    const int room = sizeof socket_path->address.sun_path;
-    if (snprintf(address, room, "%s", path) < room)
+    const size_t room = sizeof socket_path->address.sun_path;
+    if ((size_t)snprintf(address, room, "%s", path) < room)
         return REPLAYD_OK;
 
     const char *name = strrchr(path, '/');
@@ -28,7 +28,7 @@ replayd_status socket_path_open(struct socket_path *socket_path, const char *pat
     if (socket_path->folder < 0)
         return FAIL(error, cause == ENOENT ? REPLAYD_NOT_FOUND : REPLAYD_SYSTEM,
                     "cannot open the socket's folder (%s): %s", strerror(cause), path);
-    if (snprintf(address, room, "/proc/self/fd/%d%s", socket_path->folder, name) < room)
+    if ((size_t)snprintf(address, room, "/proc/self/fd/%d%s", socket_path->folder, name) < room)
         return REPLAYD_OK;
     socket_path_close(socket_path);
     return FAIL(error, REPLAYD_INVALID, "the socket's file name is too long: %s", name + 1);

@@ -6,6 +6,8 @@ target_link_libraries(test_support PUBLIC base PkgConfig::cmocka)
 target_compile_definitions(test_support PRIVATE
                            REPLAYD_PROGRAM="${PROJECT_BINARY_DIR}/bin/replayd")
 
+add_dependencies(test_support replayd_server)
+
 # Builds NAME_test.c and registers it. The label `threads` selects what ThreadSanitizer runs.
 function(replayd_test name)
   cmake_parse_arguments(test "" "" "LINK;LABELS" ${ARGN})
@@ -15,5 +17,7 @@ function(replayd_test name)
   set_tests_properties(${name} PROPERTIES LABELS "${test_LABELS}" TIMEOUT 300)
 endfunction()
 
+add_subdirectory(unit)
+add_subdirectory(system)
 add_subdirectory(bench)
 add_subdirectory(gpu)

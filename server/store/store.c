@@ -119,9 +119,7 @@ replayd_status transaction_status(const struct transaction *transaction, replayd
         return REPLAYD_OK;
     if (failure == ENOMEM)
         return FAIL_NO_MEMORY(error);
-    /* LMDB reports a write that a full disk cut short as EIO. */
-    if (failure == ENOSPC || failure == EDQUOT || failure == MDB_MAP_FULL ||
-        (failure == EIO && folder_free_bytes(store->folder) < store->budget->request_bytes))
+    if (failure == ENOSPC || failure == EDQUOT || failure == EFBIG || failure == MDB_MAP_FULL)
         return FAIL(error, REPLAYD_FULL,
                     "the disk that holds \"%s\" is full; free some space, or lower --disk-gb",
                     store->folder->path);
@@ -261,7 +259,10 @@ replayd_status transaction_commit(struct transaction *transaction, replayd_error
 {
     struct store *store = transaction->store;
     if (!transaction->failure) {
-        transaction->failure = mdb_txn_commit(transaction->handle);
+        /* LMDB reports a write that a full disk cut short as EIO. Only a real one sets errno. */
+        errno = 0;
+        int code = mdb_txn_commit(transaction->handle);
+        transaction->failure = code == EIO && errno != EIO ? ENOSPC : code;
         transaction->handle = NULL;
     }
     transaction_end(transaction);

@@ -1,0 +1,202 @@
+/* The server at the edges of its budgets, and under many clients at once. */
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/resource.h>
+
+#include "base/numbers.h"
+#include "tests/support/steps.h"
+
+TEST(the_disk_budget_evicts_the_oldest_steps_and_warns_once)
+{
+    struct rig rig = {0};
+    rig_start(&rig, REPLAYD_UNSET, "--disk-gb", "0.015625");
+    replayd_writer *writer = rig_writer(&rig);
+    for (int64_t first = 0; first < 40000; first += 500) {
+        write_steps(writer, first, first + 499);
+        assert_ok(replayd_writer_flush(writer, &test_error));
+    }
+    assert_ok(replayd_writer_close(writer, &test_error));
+    replayd_stats stats = rig_stats(&rig);
+    assert_int_equal(stats.disk_budget_bytes, 16 * MB);
+    assert_in_range(stats.disk_bytes, stats.stored_bytes, 16 * MB);
+    assert_true(stats.stored_bytes > (int64_t)(11 * MB));
+    assert_holds(&rig, 40000 - stats.items, 39999);
+    rig_stop(&rig);
+    const char *warning =
+        strstr(test_server_log(&rig.server), "the disk budget of 16 MB is used up");
+    assert_non_null(warning);
+    assert_null(strstr(warning + 1, "the disk budget"));
+
+    assert_false(
+        test_server_try_start(&rig.server, (const char *const[]){"--disk-gb", "0.008", NULL}));
+    assert_contains(test_server_log(&rig.server), "more than the disk budget");
+    rig_start(&rig, REPLAYD_UNSET, NULL);
+    assert_int_equal(rig_stats(&rig).items, stats.items);
+    rig_stop(&rig);
+}
+
+TEST(a_writer_waits_out_a_disk_that_takes_no_more)
+{
+    struct rig rig = {0};
+    rig_start(&rig, REPLAYD_UNSET, NULL);
+    struct rlimit before;
+    assert_int_equal(prlimit(rig.server.pid, RLIMIT_FSIZE, NULL, &before), 0);
+    assert_int_equal(
+        prlimit(rig.server.pid, RLIMIT_FSIZE, &(struct rlimit){MB, before.rlim_max}, NULL), 0);
+    replayd_writer_options options = REPLAYD_WRITER_OPTIONS_INIT;
+    options.timeout_seconds = 0.05;
+    replayd_writer *writer;
+    assert_ok(replayd_writer_open(rig.table, &options, &writer, &test_error));
+    write_steps(writer, 0, 99);
+    wait_until(replayd_writer_flush(writer, NULL) == REPLAYD_OK);
+    write_steps(writer, 100, 1999);
+    wait_until(replayd_writer_flush(writer, &test_error) == REPLAYD_TIMEOUT &&
+               strstr(test_error.message, "is full"));
+    replayd_batch_release(rig_batch(&rig, window_options(4, 50)), NULL);
+    assert_int_equal(prlimit(rig.server.pid, RLIMIT_FSIZE, &before, NULL), 0);
+    wait_until(replayd_writer_flush(writer, NULL) == REPLAYD_OK);
+    assert_holds(&rig, 0, 1999);
+    replayd_writer_close(writer, NULL);
+    rig_stop(&rig);
+}
+
+TEST(a_store_larger_than_the_budget_is_sampled_from_the_disk)
+{
+    struct rig rig = {0};
+    rig_start(&rig, REPLAYD_UNSET, "--ram-gb", "0.0625");
+    replayd_writer *writer = rig_writer(&rig);
+    write_steps(writer, 0, 59999);
+    assert_ok(replayd_writer_close(writer, &test_error));
+    assert_true(rig_stats(&rig).stored_bytes > rig_stats(&rig).ram_budget_bytes);
+    replayd_batch_release(rig_batch(&rig, window_options(100, 70)), NULL);
+    replayd_batch_release(rig_batch(&rig, window_options(2000, 1)), NULL);
+    rig_stop(&rig);
+}
+
+TEST(a_budget_beyond_the_machine_is_lowered_with_the_reason)
+{
+    struct rig rig = {0};
+    rig_start(&rig, REPLAYD_UNSET, "--ram-gb", "1e5");
+    assert_true(rig_stats(&rig).ram_budget_bytes < (int64_t)(100000 * GB));
+    assert_contains(test_server_log(&rig.server), "--ram-gb asks for 97.7 TB, but th");
+    assert_contains(test_server_log(&rig.server), "of disk");
+    rig_stop(&rig);
+}
+
+TEST(the_pieces_of_a_slow_stream_do_not_pin_those_of_fast_ones)
+{
+    struct rig rig = {0};
+    rig_start(&rig, REPLAYD_UNSET, "--disk-gb", "0.015625");
+    replayd_writer_options options = REPLAYD_WRITER_OPTIONS_INIT;
+    options.streams = 2;
+    replayd_writer *writer;
+    assert_ok(replayd_writer_open(rig.table, &options, &writer, &test_error));
+    /* Each flush puts 1 row of the slow stream and 20 of the fast one into one journal value. */
+    static uint8_t frames[2][FRAME_BYTES];
+    int64_t numbers[2] = {0, 100000};
+    replayd_array arrays[] = {{"frame", REPLAYD_UINT8, 3, {2, 30, 100}, frames},
+                              {"number", REPLAYD_INT64, 1, {2}, numbers}};
+    for (int row = 0; row < 60 * 20; row++) {
+        bool mask[] = {row % 20 == 0, true};
+        for (size_t i = 0; i < 2; i++) {
+            struct step step;
+            step_make(&step, numbers[i] += mask[i]);
+            memcpy(frames[i], step.frame, FRAME_BYTES);
+        }
+        assert_ok(replayd_writer_append(writer, arrays, 2, mask, &test_error));
+        if (row % 20 == 19)
+            assert_ok(replayd_writer_flush(writer, &test_error));
+    }
+    wait_until(rig_stats(&rig).compression > 1.35); /* 1.0 if nothing moved, and 1.9 at best */
+    replayd_batch_release(rig_batch(&rig, window_options(3000, 2)), NULL);
+    test_server_kill(&rig.server);
+    test_server_start(&rig.server, NULL);
+    assert_int_equal(rig_stats(&rig).items, 60 * 21);
+    replayd_batch_release(rig_batch(&rig, window_options(3000, 2)), NULL);
+    assert_ok(replayd_writer_close(writer, &test_error));
+    rig_stop(&rig);
+}
+
+enum { ACTORS = 12, LEARNERS = 4, ACTOR_STEPS = 1500 };
+
+struct crowd {
+    struct rig *rig;
+    atomic_int next_actor, actors_done;
+};
+
+static struct rig connect_again(const struct rig *rig, bool by_dir)
+{
+    struct rig own = {0};
+    replayd_client_options options = REPLAYD_CLIENT_OPTIONS_INIT;
+    *(by_dir ? &options.dir : &options.endpoint) = by_dir ? rig->server.dir : rig->server.endpoint;
+    options.connect_timeout_seconds = 30;
+    assert_ok(replayd_client_open(&options, &own.client, &test_error));
+    assert_ok(replayd_table_open(own.client, "train", NULL, &own.table, &test_error));
+    replayd_client_close(own.client); /* the table keeps it */
+    return own;
+}
+
+static void *act(void *argument)
+{
+    struct crowd *crowd = argument;
+    int64_t actor = crowd->next_actor++;
+    struct rig own = connect_again(crowd->rig, actor % 2);
+    replayd_writer *writer = rig_writer(&own);
+    replayd_table_close(own.table);
+    for (int64_t first = actor * 10000; first < actor * 10000 + ACTOR_STEPS; first += 50) {
+        write_episode(writer, first, first + 49, REPLAYD_TERMINATED);
+        if (first % 150 == 0)
+            assert_ok(replayd_writer_flush(writer, &test_error));
+    }
+    assert_ok(replayd_writer_close(writer, &test_error));
+    crowd->actors_done++;
+    return NULL;
+}
+
+static void *learn(void *argument)
+{
+    struct crowd *crowd = argument;
+    struct rig own = connect_again(crowd->rig, false);
+    replayd_sampler_options options = window_options(16, 20);
+    options.prefetch = 2;
+    options.seeded = false;
+    replayd_sampler *sampler = rig_sampler(&own, options);
+    do {
+        replayd_batch_release(next_checked(sampler), NULL);
+        assert_true(rig_stats(&own).items <= 400);
+    } while (crowd->actors_done < ACTORS);
+    replayd_sampler_close(sampler);
+    replayd_table_close(own.table);
+    return NULL;
+}
+
+TEST(no_row_is_mixed_while_many_clients_write_evict_and_sample_over_ipc_and_tcp)
+{
+    struct rig rig = {0};
+    rig_start(&rig, 400, "--listen", "tcp://localhost:*", "--ram-gb", "0.0625");
+    assert_contains(rig.server.endpoint, "tcp://127.0.0.1:");
+    struct crowd crowd = {&rig};
+    pthread_t threads[ACTORS + LEARNERS];
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, i < LEARNERS ? learn : act, &crowd), 0);
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        pthread_join(threads[i], NULL);
+    assert_int_equal(rig_stats(&rig).inserts, ACTORS * ACTOR_STEPS);
+    assert_int_equal(rig_stats(&rig).items, 400);
+    rig_stop(&rig);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_disk_budget_evicts_the_oldest_steps_and_warns_once),
+        cmocka_unit_test(a_writer_waits_out_a_disk_that_takes_no_more),
+        cmocka_unit_test(a_store_larger_than_the_budget_is_sampled_from_the_disk),
+        cmocka_unit_test(a_budget_beyond_the_machine_is_lowered_with_the_reason),
+        cmocka_unit_test(the_pieces_of_a_slow_stream_do_not_pin_those_of_fast_ones),
+        cmocka_unit_test(
+            no_row_is_mixed_while_many_clients_write_evict_and_sample_over_ipc_and_tcp),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

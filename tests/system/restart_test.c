@@ -1,0 +1,190 @@
+/* Stops, kills and reopenings, of the server and of writers. */
+#include <signal.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/random.h"
+#include "tests/support/steps.h"
+
+static void kill_and_restart(struct rig *rig)
+{
+    test_server_kill(&rig->server);
+    assert_true(test_server_try_start(&rig->server, NULL));
+}
+
+TEST(a_reopened_table_has_its_steps_limits_and_counters)
+{
+    struct rig rig = {0};
+    rig_start(&rig, 150, NULL);
+    replayd_writer *writer = rig_writer(&rig);
+    write_episode(writer, 0, 99, REPLAYD_TERMINATED);
+    write_steps(writer, 100, 199);
+    assert_ok(replayd_writer_close(writer, &test_error));
+    assert_holds(&rig, 50, 199);
+    replayd_stats before = rig_stats(&rig);
+    assert_true(before.episodes == 2 && before.inserts == 200 && before.samples == 150);
+    assert_int_equal(before.raw_bytes, 150 * (FRAME_BYTES + 8));
+    rig_stop(&rig);
+    assert_contains(test_server_log(&rig.server), "table \"train\": 150 items, 2 episodes, ");
+
+    rig_start(&rig, REPLAYD_UNSET, NULL);
+    replayd_stats after = rig_stats(&rig);
+    assert_memory_equal(&after, &before, offsetof(replayd_stats, inserts_per_second));
+    assert_holds(&rig, 50, 199);
+    rig_stop(&rig);
+}
+
+TEST(clearing_and_a_lower_capacity_are_durable_when_they_return)
+{
+    struct rig rig = {0};
+    rig_start(&rig, REPLAYD_UNSET, NULL);
+    replayd_writer *writer = rig_writer(&rig);
+    write_steps(writer, 0, 99);
+    assert_ok(replayd_writer_flush(writer, &test_error));
+    replayd_table_options options = REPLAYD_TABLE_OPTIONS_INIT;
+    options.capacity = 30;
+    assert_ok(replayd_table_configure(rig.table, &options, &test_error));
+    options.capacity = 1000;
+    assert_ok(replayd_table_configure(rig.table, &options, &test_error));
+    kill_and_restart(&rig);
+    assert_holds(&rig, 70, 99);
+    assert_int_equal(rig_stats(&rig).capacity, 1000);
+    assert_ok(replayd_table_clear(rig.table, &test_error));
+    kill_and_restart(&rig);
+    assert_int_equal(rig_stats(&rig).items, 0);
+    write_steps(writer, 100, 109);
+    assert_ok(replayd_writer_close(writer, &test_error)); /* its last chunk spans cleared rows */
+    assert_holds(&rig, 100, 109);
+    rig_stop(&rig);
+}
+
+TEST(a_writer_and_a_sampler_carry_on_through_kills_with_no_gap_or_duplicate)
+{
+    uint64_t seed = test_seed();
+    struct rig rig = {0};
+    rig_start(&rig, 700, NULL);
+    replayd_writer_options options = REPLAYD_WRITER_OPTIONS_INIT;
+    options.flush_seconds = 0.001;
+    replayd_writer *writer;
+    assert_ok(replayd_writer_open(rig.table, &options, &writer, &test_error));
+    write_steps(writer, 0, 9);
+    replayd_sampler_options sampling = window_options(4, 10);
+    sampling.prefetch = 2;
+    replayd_sampler *sampler = rig_sampler(&rig, sampling);
+    int64_t next = 10;
+    for (uint64_t round = 0; round < 12; round++) {
+        int64_t count = 1 + (int64_t)random_below(random_at(seed, round), 300);
+        write_steps(writer, next, next + count - 1);
+        next += count;
+        if (round % 2)
+            assert_ok(replayd_writer_flush(writer, &test_error));
+        kill_and_restart(&rig);
+        if (round % 2)
+            assert_holds(&rig, next > 700 ? next - 700 : 0, next - 1);
+        replayd_batch_release(next_checked(sampler), NULL);
+    }
+    assert_ok(replayd_writer_close(writer, &test_error));
+    assert_int_equal(rig_stats(&rig).inserts, next);
+    replayd_sampler_close(sampler);
+    rig_stop(&rig);
+}
+
+/* How many of a sample of single steps are marked as an episode's last, and are step `number`. */
+static int times_last(const struct rig *rig, int64_t number, replayd_info flag)
+{
+    replayd_batch *batch = rig_batch(rig, window_options(300, 1));
+    int count = 0;
+    for (size_t i = 0; i < 300; i++)
+        count += batch_numbers(batch)[i] == number && batch_flags(batch, flag)[i];
+    replayd_batch_release(batch, NULL);
+    return count;
+}
+
+TEST(the_episode_of_a_killed_writer_is_truncated)
+{
+    struct rig rig = {0};
+    test_server_start(&rig.server, NULL);
+    pid_t child = fork();
+    rig.client = test_server_connect(&rig.server);
+    assert_ok(replayd_table_open(rig.client, "train", NULL, &rig.table, &test_error));
+    replayd_writer *writer = rig_writer(&rig);
+    if (child == 0) {
+        write_steps(writer, 1, 3);
+        assert_ok(replayd_writer_flush(writer, &test_error));
+        raise(SIGKILL);
+    }
+    assert_int_equal(waitpid(child, NULL, 0), child);
+    write_episode(writer, 11, 17, REPLAYD_TERMINATED);
+    assert_ok(replayd_writer_close(writer, &test_error));
+    assert_int_equal(rig_stats(&rig).items, 10);
+    assert_int_equal(rig_stats(&rig).episodes, 2);
+    wait_until(times_last(&rig, 3, REPLAYD_IS_LAST) > 0);
+    assert_int_equal(times_last(&rig, 3, REPLAYD_IS_TERMINAL), 0);
+    assert_true(times_last(&rig, 17, REPLAYD_IS_TERMINAL) > 0);
+    rig_stop(&rig);
+}
+
+TEST(a_stop_lets_an_open_writer_finish)
+{
+    struct rig rig = {0};
+    rig_start(&rig, REPLAYD_UNSET, "--grace", "1000");
+    replayd_writer *writer = rig_writer(&rig);
+    kill(rig.server.pid, SIGINT);
+    wait_until(strstr(test_server_log(&rig.server), "stopping once the open writers have closed"));
+    write_steps(writer, 0, 99);
+    assert_ok(replayd_writer_close(writer, &test_error));
+    test_server_wait(&rig.server);
+    assert_true(test_server_try_start(&rig.server, NULL));
+    assert_holds(&rig, 0, 99);
+    rig_stop(&rig);
+}
+
+TEST(the_grace_or_a_second_signal_ends_a_stop_and_the_writer_keeps_its_steps)
+{
+    struct rig rig = {0};
+    rig_start(&rig, REPLAYD_UNSET, "--grace", "0.05");
+    replayd_writer *writer = rig_writer(&rig);
+    write_steps(writer, 0, 9);
+    test_server_stop(&rig.server);
+    assert_contains(test_server_log(&rig.server), "stopping with writers open");
+
+    test_server_start(&rig.server, "--grace", "1000");
+    assert_ok(replayd_writer_flush(writer, &test_error));
+    kill(rig.server.pid, SIGTERM);
+    wait_until(strstr(test_server_log(&rig.server), "a second signal"));
+    test_server_stop(&rig.server);
+
+    test_server_start(&rig.server, NULL);
+    assert_ok(replayd_writer_close(writer, &test_error));
+    assert_holds(&rig, 0, 9);
+    rig_stop(&rig);
+}
+
+TEST(another_store_at_the_same_address_is_refused_by_name)
+{
+    struct rig rig = {0};
+    rig_start(&rig, REPLAYD_UNSET, "--temporary", "--grace", "0");
+    replayd_writer *writer = rig_writer(&rig);
+    write_steps(writer, 0, 4);
+    test_server_stop(&rig.server);
+    assert_int_not_equal(access(rig.server.dir, F_OK), 0);
+    test_server_start(&rig.server, NULL);
+    assert_fails(replayd_writer_close(writer, &test_error), REPLAYD_UNAVAILABLE, "another store");
+    assert_contains(test_error.message, "5 steps were not confirmed");
+    rig_stop(&rig);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_episode_of_a_killed_writer_is_truncated),
+        cmocka_unit_test(a_reopened_table_has_its_steps_limits_and_counters),
+        cmocka_unit_test(clearing_and_a_lower_capacity_are_durable_when_they_return),
+        cmocka_unit_test(a_writer_and_a_sampler_carry_on_through_kills_with_no_gap_or_duplicate),
+        cmocka_unit_test(a_stop_lets_an_open_writer_finish),
+        cmocka_unit_test(the_grace_or_a_second_signal_ends_a_stop_and_the_writer_keeps_its_steps),
+        cmocka_unit_test(another_store_at_the_same_address_is_refused_by_name),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

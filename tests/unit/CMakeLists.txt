@@ -1,0 +1,5 @@
+replayd_test(base)
+replayd_test(chunk LINK proto)
+replayd_test(table LINK server_table)
+replayd_test(memory LINK server_store)
+replayd_test(governor LINK server_store)

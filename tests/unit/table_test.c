@@ -1,0 +1,227 @@
+/* The table's index against a plain model, with no store behind it. */
+#include <stdlib.h>
+
+#include "base/random.h"
+#include "server/table/draw.h"
+#include "tests/support/test.h"
+
+enum { STREAMS = 5, MOST_ROWS = 4000 };
+
+struct model_stream {
+    uint64_t end, chunk_first;
+    uint8_t ends[MOST_ROWS + 1]; /* the kind of the end before each position */
+};
+
+struct world {
+    uint64_t seed, draws, serial;
+    struct table *table;
+    struct model_stream streams[STREAMS];
+};
+
+static uint64_t pick(struct world *world, uint64_t bound)
+{
+    return random_below(random_at(world->seed, world->draws++), bound);
+}
+
+static void insert(struct table *table, const struct chunk_head *head, bool finished,
+                   struct arrival arrival)
+{
+    struct stream *stream = table_find_stream(table, head->stream);
+    if (!stream)
+        stream = table_add_stream(table, head->stream, table_next_ordinal(table), head->first);
+    struct value *value = malloc(sizeof *value);
+    *value = (struct value){.serial = arrival.last, .stored_bytes = 1, .in_journal = !finished};
+    ledger_add(&table->ledger, value);
+    table_set_owner(table, stream, 1);
+    assert_true(table_append(table, stream, head,
+                             (struct chunk){head->first, arrival, value, .rows = head->rows}));
+    ledger_release(&table->ledger, value, 0);
+    table_enforce_capacity(table);
+}
+
+static void send_rows(struct world *world, size_t id, uint64_t first, uint64_t end, bool finished)
+{
+    struct buffer ends = {0};
+    for (uint64_t position = first; position <= end; position++)
+        if (world->streams[id].ends[position])
+            put_u16(&ends, (uint16_t)end_at(position - first, world->streams[id].ends[position]));
+    world->serial++;
+    insert(world->table,
+           &(struct chunk_head){id, first, (uint32_t)(end - first), 0, buffer_span(&ends)},
+           finished, (struct arrival){world->serial, world->serial});
+    buffer_free(&ends);
+}
+
+/* New rows, maybe none, with ends among them; as a piece or a chunk; maybe followed by a retry. */
+static void write_some(struct world *world)
+{
+    size_t id = pick(world, STREAMS);
+    struct model_stream *stream = &world->streams[id];
+    uint64_t first = stream->end;
+    stream->end += pick(world, 9);
+    for (uint64_t position = max_u64(first, 1); position <= stream->end; position++)
+        if (!stream->ends[position] && pick(world, 7) == 0)
+            stream->ends[position] =
+                (uint8_t)((1 + pick(world, 2)) | pick(world, 2) * END_HAS_FINAL);
+    bool finished = pick(world, 4) == 0;
+    send_rows(world, id, finished ? stream->chunk_first : first, stream->end, finished);
+    if (finished)
+        stream->chunk_first = stream->end;
+    if (pick(world, 3) == 0) {
+        uint64_t end = pick(world, stream->end + 1);
+        send_rows(world, id, excess(end, pick(world, 9)), end, false);
+    }
+}
+
+static bool window_is_valid(const struct model_stream *stream, uint64_t start,
+                            struct window_shape shape)
+{
+    for (uint64_t position = start + 1; position < start + shape.length; position++)
+        if (position >= stream->end || (stream->ends[position] && !shape.cross_episodes))
+            return false;
+    return true;
+}
+
+/* A view must number exactly the valid windows, in order. */
+static void check_view(struct world *world, struct window_shape shape)
+{
+    struct table *table = world->table;
+    const struct view *view = table_view(table, shape);
+    uint64_t number = 0;
+    for (size_t slot = 0; slot < table->streams.count; slot++) {
+        const struct stream *stream = *(struct stream **)deque_at(&table->streams, slot);
+        for (uint64_t start = stream->first; start < stream->end; start++) {
+            if (window_is_valid(&world->streams[stream->id], start, shape)) {
+                struct window window = view_window(view, &table->streams, number++);
+                assert_ptr_equal(window.stream, stream);
+                assert_int_equal(window.start, start);
+            }
+        }
+    }
+    assert_int_equal(view_windows(view), number);
+}
+
+static void check_rows(struct world *world, uint64_t cleared)
+{
+    uint64_t inserts = 0, items = 0, episodes = 0, chunks = 0;
+    for (size_t id = 0; id < STREAMS; id++) {
+        const struct model_stream *model = &world->streams[id];
+        const struct stream *stream = table_find_stream(world->table, id);
+        inserts += model->end;
+        assert_int_equal(stream ? stream->end : 0, model->end);
+        chunks += stream ? stream->chunks.count : 0;
+        for (uint64_t position = stream ? stream->first : 0; position < model->end;
+             position++, items++) {
+            episodes += position == stream->first || model->ends[position];
+            unsigned after = model->ends[position + 1];
+            uint8_t flags;
+            stream_step_flags(stream, position, 1, &flags);
+            assert_int_equal(flags, (position == 0 || model->ends[position] ? STEP_FIRST : 0) |
+                                        (after ? STEP_LAST : 0) |
+                                        (after & END_TERMINATED ? STEP_TERMINAL : 0) |
+                                        (after & END_HAS_FINAL ? STEP_FINAL : 0));
+            const struct chunk *chunk =
+                deque_at(&stream->chunks, stream_chunk_index(stream, position));
+            assert_in_range(position, chunk->first, chunk->first + chunk->rows - 1);
+        }
+    }
+    assert_int_equal(items, min_u64(inserts - cleared, (uint64_t)world->table->limits.capacity));
+    assert_int_equal(world->table->totals.items, items);
+    assert_int_equal(world->table->totals.episodes, episodes);
+    assert_int_equal(world->table->ledger.stored_bytes, chunks); /* no value leaks or goes early */
+    assert_int_equal(table_inserts(world->table), inserts);
+}
+
+TEST(random_inserts_retries_and_clears_agree_with_the_model)
+{
+    uint64_t seed = test_seed();
+    for (uint64_t round = 0; round < 8; round++) {
+        struct world world = {seed + round, .table = table_create(0, "model")};
+        world.table->limits.capacity = 1 + (int64_t)pick(&world, 200);
+        uint64_t cleared = 0;
+        for (int step = 0; step < 1000; step++) {
+            write_some(&world);
+            if (pick(&world, 200) == 0) {
+                table_clear(world.table);
+                cleared = table_inserts(world.table);
+            }
+            check_rows(&world, cleared);
+            /* More shapes than a table keeps views, some of them far more often than others. */
+            uint32_t length = 1 + (uint32_t)pick(&world, 1 + pick(&world, 7));
+            check_view(&world, (struct window_shape){length, pick(&world, 2)});
+        }
+        table_free(world.table);
+    }
+}
+
+TEST(the_oldest_rows_leave_first_whichever_stream_they_are_in)
+{
+    struct table *table = table_create(0, "age");
+    table->limits.capacity = 25;
+    for (uint64_t serial = 0; serial < 4; serial++)
+        insert(table, &(struct chunk_head){serial % 2, serial / 2 * 10, 10}, true,
+               (struct arrival){serial, serial});
+    assert_int_equal(table_find_stream(table, 0)->first, 10);
+    assert_int_equal(table_find_stream(table, 1)->first, 5);
+    table_free(table);
+}
+
+TEST(chunks_that_filled_side_by_side_lose_their_rows_side_by_side)
+{
+    struct table *table = table_create(0, "slow");
+    for (uint64_t id = 0; id < 4; id++)
+        insert(table, &(struct chunk_head){id, 0, 1600}, true, (struct arrival){0, 1000});
+    table->limits.capacity = 3200;
+    table_enforce_capacity(table);
+    for (uint64_t id = 0; id < 4; id++)
+        assert_int_equal(table_find_stream(table, id)->first, 800);
+    table_free(table);
+}
+
+TEST(streams_without_rows_or_writer_are_forgotten_and_their_inserts_are_not)
+{
+    struct table *table = table_create(0, "brief");
+    table->limits.capacity = 100;
+    for (uint64_t id = 0; id < 30000; id++) {
+        insert(table, &(struct chunk_head){id, 0, 10}, true, (struct arrival){id, id});
+        table_set_owner(table, table_find_stream(table, id), 0);
+        table_forget_retired(table);
+        assert_true(table->streams.count < 9000);
+    }
+    assert_int_equal(table_inserts(table), 300000);
+    const struct view *view = table_view(table, (struct window_shape){10});
+    assert_int_equal(view_windows(view), 10);
+    assert_int_equal(view_window(view, &table->streams, 0).stream->id, 29990);
+    table_free(table);
+}
+
+TEST(a_window_whose_rest_was_evicted_is_drawn_again_from_its_start)
+{
+    struct table *table = table_create(0, "resume");
+    insert(table, &(struct chunk_head){7, 0, 100}, true, (struct arrival){0});
+    struct wire_sample request = {{10}, .draws = 1, .resume = {4, 7, 20}};
+    struct draw draw = {0};
+    assert_ok(table_draw(table, &request, MB, &draw, &test_error));
+    const struct drawn_slice *slice = (const struct drawn_slice *)draw.slices.data;
+    assert_true(slice->offset == 4 && slice->slice.rows.from == 20 && slice->slice.rows.to == 26);
+    table_evict(table, 21);
+    assert_ok(table_draw(table, &request, MB, &draw, &test_error));
+    slice = (const struct drawn_slice *)draw.slices.data;
+    assert_true(slice->offset == 0 && slice->slice.rows.from >= 21);
+    assert_int_equal(draw.flags.size, 10);
+    buffer_free(&draw.slices);
+    buffer_free(&draw.flags);
+    table_free(table);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(random_inserts_retries_and_clears_agree_with_the_model),
+        cmocka_unit_test(the_oldest_rows_leave_first_whichever_stream_they_are_in),
+        cmocka_unit_test(chunks_that_filled_side_by_side_lose_their_rows_side_by_side),
+        cmocka_unit_test(streams_without_rows_or_writer_are_forgotten_and_their_inserts_are_not),
+        cmocka_unit_test(a_window_whose_rest_was_evicted_is_drawn_again_from_its_start),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
