@@ -1,0 +1,118 @@
+# shellcheck shell=bash
+# The C part of ./dev, which sources this file and provides say and need_packages.
+
+c_need_libraries() {
+    need_packages gcc libc6-dev cmake ninja-build pkg-config \
+        liblmdb-dev libzmq3-dev liblz4-dev libxxhash-dev libzip-dev libcmocka-dev
+}
+
+# c_configure FOLDER CMAKE_ARGUMENT...
+# Warnings are errors only in CI: a newer compiler's new warning must not stop a user.
+c_configure() {
+    c_need_libraries
+    local generator=(-G Ninja) header
+    [[ ! -e $1/CMakeCache.txt ]] || generator=()
+    header=$(c_cuda_header_folder)
+    cmake -S . -B "$1" "${generator[@]}" --log-level=WARNING -DREPLAYD_WERROR="${CI:-OFF}" \
+        -DREPLAYD_REQUIRE_CUDA="${CI:-OFF}" ${header:+"-DREPLAYD_CUDA_INCLUDE_DIR=$header"} \
+        "${@:2}" >/dev/null
+}
+
+# Prints where NVIDIA's wheel put cuda.h; nothing if there is a Toolkit, which CMake finds itself.
+c_cuda_header_folder() {
+    local folder=$PWD/build/cuda
+    [[ ! -e ${CUDA_HOME:-/usr/local/cuda}/include/cuda.h && ! -e /usr/include/cuda.h ]] || return 0
+    if [[ ! -e $folder/nvidia/cu13/include/cuda.h ]]; then
+        need_packages python3-pip
+        say "there is no CUDA Toolkit; installing NVIDIA's header wheel in build/cuda"
+        if ! python3 -m pip install --quiet --no-deps --root-user-action=ignore \
+            --target "$folder" 'nvidia-cuda-runtime==13.*' >&2; then
+            say "that failed, so this build will have no GPU support"
+            return
+        fi
+    fi
+    echo "$folder/nvidia/cu13/include"
+}
+
+# c_build FOLDER CMAKE_ARGUMENT...
+c_build() {
+    c_configure "$@"
+    say "building in $1/"
+    cmake --build "$1"
+}
+
+c_test() {
+    c_build "$@"
+    ctest --test-dir "$1" --output-on-failure --no-tests=error --parallel "$(nproc)" "${CTEST[@]}"
+}
+CTEST=()
+
+c_test_sanitized() {
+    c_test build/asan -DREPLAYD_SANITIZE=address,undefined
+    local CTEST=(--label-regex threads)
+    TSAN_OPTIONS="halt_on_error=1 suppressions=$PWD/tests/tsan.supp" \
+        c_test build/tsan -DREPLAYD_SANITIZE=thread
+}
+
+c_lint() {
+    need_packages clang-format clang-tidy git
+    c_configure build
+    say "checking the C code"
+    git ls-files -z '*.c' '*.h' | xargs -0 clang-format --dry-run --Werror
+    sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build/compile_commands.json | sort -u |
+        xargs -d '\n' -n 4 -P "$(nproc)" clang-tidy --quiet -p build 2>&1 |
+        { grep -v 'warnings\? generated' || true; }
+}
+
+# Starts the server at $1 on a temporary store, which clients find through REPLAYD_DIR. It stops
+# with the calling shell.
+c_start_server() {
+    REPLAYD_DIR=$(mktemp -d "${TMPDIR:-/var/tmp}/replayd-XXXXXX")
+    export REPLAYD_DIR
+    local owner=$BASHPID
+    "$1" --ram-gb 1 --dir "$REPLAYD_DIR" --temporary --owner-pid "$owner" &
+    server=$!
+}
+
+c_stop_server() {
+    kill "$server"
+    wait "$server"
+}
+
+c_demo() (
+    c_configure build
+    say "building in build/"
+    cmake --build build --target replayd_server example-actor example-learner
+    say "starting a server, then an actor and a learner side by side"
+    c_start_server build/bin/replayd
+    build/bin/example-actor bench/episodes/crafter &
+    actor=$!
+    build/bin/example-learner
+    wait "$actor"
+    say "stopping the server, which ends with its report"
+    c_stop_server
+)
+
+# Builds the smallest actor against an install, through pkg-config and through CMake, and runs it.
+c_check_install() (
+    c_build build
+    prefix=$(mktemp -d)
+    trap 'rm -rf "$prefix"' EXIT
+    say "using the C package from $prefix"
+    cmake --install build --prefix "$prefix" >/dev/null
+    library=$(find "$prefix" -name libreplayd.so)
+    if nm -D --defined-only "$library" | grep -v ' replayd_'; then
+        say "the library exports more than replayd_*"
+        exit 1
+    fi
+    export PKG_CONFIG_PATH=${library%/*}/pkgconfig
+    read -ra flags < <(pkg-config --cflags --libs replayd)
+    cc examples/minimal_actor.c -o "$prefix/actor" "${flags[@]}"
+    cmake -S tests/consumer -B "$prefix/consumer" -G Ninja -DCMAKE_PREFIX_PATH="$prefix" >/dev/null
+    cmake --build "$prefix/consumer"
+    c_start_server "$prefix/bin/replayd"
+    LD_LIBRARY_PATH=${library%/*} "$prefix/actor"
+    "$prefix/consumer/actor"
+    c_stop_server
+    "$prefix/bin/replayd-bench" run bench/episodes/atari --steps 2000 --seconds 0.2
+)
