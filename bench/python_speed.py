@@ -79,8 +79,10 @@ def measure_actor(episodes: list[Episode]) -> None:
 
 
 def bytes_written(pid: int) -> int:
+    # The server writes whole pages, so this is what reaches the device. "write_bytes" is not: it
+    # counts all of a large folio when one page of it is dirtied.
     figures = dict(line.split(": ") for line in Path(f"/proc/{pid}/io").read_text().splitlines())
-    return int(figures["write_bytes"])
+    return int(figures["wchar"])
 
 
 def measure_vector_writer() -> None:

@@ -23,7 +23,7 @@ python_pytest() {
     python_environment "$1"
     say "building the Python package"
     "$python" -m pip install --quiet . --config-settings build-dir=build/python/cmake \
-        --config-settings cmake.define.REPLAYD_WERROR=ON
+        --config-settings cmake.define.REPLAYD_WERROR="${CI:-OFF}"
     "$python" -m pytest --quiet "${@:2}"
 }
 

@@ -49,28 +49,31 @@ def test_a_vector_writer_writes_the_streams_that_the_mask_selects(table):
     ]
 
 
-def test_thousands_of_streams_share_the_clients_threads_and_a_bounded_queue(server, table):
-    code = """
-        import os, resource, sys
+def test_thousands_of_streams_share_the_clients_threads_and_keep_to_their_bound(server, table):
+    streams, steps, step_bytes, queue_bytes = 4096, 400, 200, 2 << 20
+    bound = 8 * queue_bytes + streams * (48 * 1024 + 12 * step_bytes + 2 * 1024)
+    assert streams * steps * step_bytes > 1.3 * bound
+    code = f"""
+        import sys
         import numpy as np, replayd
 
         def usage():
-            return len(os.listdir("/proc/self/task")), resource.getrusage(0).ru_maxrss * 1024
+            status = dict(line.split(":", 1) for line in open("/proc/self/status"))
+            return int(status["Threads"]), int(status["VmHWM"].split()[0]) * 1024
 
         table = replayd.connect(sys.argv[1]).table(sys.argv[2])
-        state = np.random.default_rng(0).integers(0, 256, (4096, 200), np.uint8)
-        with table.writer() as writer:
-            writer.append({"state": state[0]})
+        random = np.random.default_rng(0)
         before = usage()
-        with table.vector_writer(4096, queue_bytes=8 << 20) as writer:
-            for _ in range(250):
-                writer.append({"state": state})
+        with table.vector_writer({streams}, queue_bytes={queue_bytes}) as writer:
+            for _ in range({steps}):
+                noise = random.integers(256, size=({streams}, {step_bytes}), dtype=np.uint8)
+                writer.append(dict(noise=noise))
             print(*np.subtract(usage(), before))
     """
     more_threads, more_bytes = map(int, run_python(code, server.endpoint, table.name).split())
-    assert len(table) == 1 + 250 * 4096
+    assert len(table) == streams * steps
     assert more_threads == 0
-    assert more_bytes < 250 * 4096 * 200 / 2
+    assert more_bytes < bound
 
 
 @pytest.mark.parametrize("mask", [[0, 1], [True], [[True, True]], True])
