@@ -49,38 +49,6 @@ void put_bytes(struct buffer *buffer, const void *data, size_t size)
         memcpy(room, data, size);
 }
 
-struct span take_span(struct span *span, size_t size)
-{
-    if (span->failed || size > span->size) {
-        *span = (struct span){.failed = true};
-        return *span;
-    }
-    struct span taken = span_of(span->data, size);
-    if (size > 0)
-        *span = span_of(span->data + size, span->size - size);
-    return taken;
-}
-
-#define DEFINE_NUMBER(name, type)                                                                  \
-    void put_##name(struct buffer *buffer, type value)                                             \
-    {                                                                                              \
-        put_bytes(buffer, &value, sizeof value);                                                   \
-    }                                                                                              \
-    type take_##name(struct span *span)                                                            \
-    {                                                                                              \
-        type value = 0;                                                                            \
-        struct span taken = take_span(span, sizeof value);                                         \
-        if (!taken.failed)                                                                         \
-            memcpy(&value, taken.data, sizeof value);                                              \
-        return value;                                                                              \
-    }
-
-DEFINE_NUMBER(u8, uint8_t)
-DEFINE_NUMBER(u16, uint16_t)
-DEFINE_NUMBER(u32, uint32_t)
-DEFINE_NUMBER(u64, uint64_t)
-DEFINE_NUMBER(f64, double)
-
 void store_big_endian(uint8_t *bytes, size_t size, uint64_t value)
 {
     for (size_t i = size; i-- > 0; value >>= 8)

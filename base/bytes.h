@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "arrays are stored as they lie in memory");
@@ -27,11 +28,6 @@ void buffer_clear(struct buffer *buffer);
 void buffer_free(struct buffer *buffer);
 
 void put_bytes(struct buffer *buffer, const void *data, size_t size);
-void put_u8(struct buffer *buffer, uint8_t value);
-void put_u16(struct buffer *buffer, uint16_t value);
-void put_u32(struct buffer *buffer, uint32_t value);
-void put_u64(struct buffer *buffer, uint64_t value);
-void put_f64(struct buffer *buffer, double value);
 
 /* Borrowed bytes, which reading consumes from the front. */
 struct span {
@@ -50,12 +46,38 @@ static inline struct span buffer_span(const struct buffer *buffer)
     return span_of(buffer->data, buffer->size);
 }
 
-struct span take_span(struct span *span, size_t size);
-uint8_t take_u8(struct span *span);
-uint16_t take_u16(struct span *span);
-uint32_t take_u32(struct span *span);
-uint64_t take_u64(struct span *span);
-double take_f64(struct span *span);
+static inline struct span take_span(struct span *span, size_t size)
+{
+    if (span->failed || size > span->size) {
+        *span = (struct span){.failed = true};
+        return *span;
+    }
+    struct span taken = span_of(span->data, size);
+    if (size > 0)
+        *span = span_of(span->data + size, span->size - size);
+    return taken;
+}
+
+/* Defines put_u8(buffer, value) and take_u8(span), and their likes. */
+#define DEFINE_NUMBER(name, type)                                                                  \
+    static inline void put_##name(struct buffer *buffer, type value)                               \
+    {                                                                                              \
+        put_bytes(buffer, &value, sizeof value);                                                   \
+    }                                                                                              \
+    static inline type take_##name(struct span *span)                                              \
+    {                                                                                              \
+        type value = 0;                                                                            \
+        struct span taken = take_span(span, sizeof value);                                         \
+        if (!taken.failed)                                                                         \
+            memcpy(&value, taken.data, sizeof value);                                              \
+        return value;                                                                              \
+    }
+
+DEFINE_NUMBER(u8, uint8_t)
+DEFINE_NUMBER(u16, uint16_t)
+DEFINE_NUMBER(u32, uint32_t)
+DEFINE_NUMBER(u64, uint64_t)
+DEFINE_NUMBER(f64, double)
 
 /* Big-endian numbers of `size` bytes, which sort as their bytes do. */
 void store_big_endian(uint8_t *bytes, size_t size, uint64_t value);

@@ -98,7 +98,7 @@ static replayd_status append_episode(struct recording *recording, const struct n
         .first_row = recording->rows,
         .end_row = recording->rows + (uint64_t)file->rows,
         .ending = is_set_in_last_row(file, "is_terminal") ? REPLAYD_TERMINATED : REPLAYD_TRUNCATED,
-        .has_final = is_set_in_last_row(file, "is_last"),
+        .has_final = file->rows > 1 && is_set_in_last_row(file, "is_last"),
     };
     for (size_t i = 0; i < recording->field_count; i++) {
         replayd_array *field = &recording->fields[i];

@@ -60,9 +60,10 @@ replayd_status client_malformed_reply(replayd_error *error)
 }
 
 replayd_status client_call(replayd_client *client, enum wire_kind kind, struct buffer request,
-                           struct call **call, struct span *body, replayd_error *error)
+                           double seconds, struct call **call, struct span *body,
+                           replayd_error *error)
 {
-    struct wait wait = wait_begin(client->interrupter, client->timeout_seconds);
+    struct wait wait = wait_begin(client->interrupter, seconds);
     replayd_status status = call_start(client->connection, kind, request, NULL, call, error);
     if (status == REPLAYD_OK)
         status = call_wait(*call, &wait, error);

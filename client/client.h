@@ -25,7 +25,8 @@ replayd_status client_check(const replayd_client *client, const char *what, repl
 
 /* Makes a call and waits for it. On success the caller frees `*call`, which `*body` lies in. */
 replayd_status client_call(replayd_client *client, enum wire_kind kind, struct buffer request,
-                           struct call **call, struct span *body, replayd_error *error);
+                           double seconds, struct call **call, struct span *body,
+                           replayd_error *error);
 
 replayd_status client_malformed_reply(replayd_error *error);
 

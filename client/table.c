@@ -27,12 +27,12 @@ static replayd_status learn_schema(replayd_table *table, struct span *body, repl
     return status;
 }
 
-replayd_status table_fetch_schema(replayd_table *table, replayd_error *error)
+replayd_status table_fetch_schema(replayd_table *table, double seconds, replayd_error *error)
 {
     struct call *call;
     struct span body;
-    replayd_status status =
-        client_call(table->client, WIRE_TABLE_SCHEMA, table_request(table), &call, &body, error);
+    replayd_status status = client_call(table->client, WIRE_TABLE_SCHEMA, table_request(table),
+                                        seconds, &call, &body, error);
     if (status == REPLAYD_OK)
         status = learn_schema(table, &body, error);
     call_free(call);
@@ -49,8 +49,8 @@ static replayd_status call_open(replayd_table *table, struct wire_open open,
     schema_put(&request, schema);
     struct call *call;
     struct span body;
-    replayd_status status =
-        client_call(table->client, WIRE_TABLE_OPEN, request, &call, &body, error);
+    replayd_status status = client_call(table->client, WIRE_TABLE_OPEN, request,
+                                        table->client->timeout_seconds, &call, &body, error);
     if (status == REPLAYD_OK) {
         *id = take_u32(&body);
         status = learn_schema(table, &body, error);
@@ -121,7 +121,8 @@ static replayd_status command(replayd_table *table, enum wire_kind kind, struct 
 {
     struct call *call;
     replayd_status status =
-        client_call(table->client, kind, request, &call, &(struct span){0}, error);
+        client_call(table->client, kind, request, table->client->timeout_seconds, &call,
+                    &(struct span){0}, error);
     call_free(call);
     return status;
 }
@@ -158,7 +159,7 @@ replayd_status replayd_table_fields(replayd_table *table, const replayd_array **
 {
     replayd_status status = table_check(table, "table", error);
     if (status == REPLAYD_OK && !table->schema)
-        status = table_fetch_schema(table, error);
+        status = table_fetch_schema(table, table->client->timeout_seconds, error);
     const struct schema *schema = status == REPLAYD_OK ? table->schema : NULL;
     *fields = schema ? schema->arrays : NULL;
     *count = schema ? schema->count : 0;
@@ -175,14 +176,12 @@ replayd_status replayd_table_stats(replayd_table *table, replayd_stats *stats, r
                     "set stats.size to sizeof stats, from a header no newer than " REPLAYD_VERSION);
     struct call *call;
     struct span body;
-    status =
-        client_call(table->client, WIRE_TABLE_STATS, table_request(table), &call, &body, error);
+    status = client_call(table->client, WIRE_TABLE_STATS, table_request(table),
+                         table->client->timeout_seconds, &call, &body, error);
     if (status != REPLAYD_OK)
         return status;
     replayd_stats figures = wire_stats_take(&body);
     call_free(call);
-    if (body.failed)
-        return client_malformed_reply(error);
     figures.size = stats->size;
     memcpy(stats, &figures, figures.size);
     return REPLAYD_OK;

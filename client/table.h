@@ -18,7 +18,7 @@ replayd_status table_check(const replayd_table *table, const char *what, replayd
 struct buffer table_request(const replayd_table *table);
 
 /* Asks the server for the schema, which may still be none. */
-replayd_status table_fetch_schema(replayd_table *table, replayd_error *error);
+replayd_status table_fetch_schema(replayd_table *table, double seconds, replayd_error *error);
 
 /* Gives the table `schema`; fails if it has another by now. */
 replayd_status table_offer_schema(replayd_table *table, const struct schema *schema,

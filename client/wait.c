@@ -26,6 +26,13 @@ static replayd_status check_interrupter(struct wait *wait, replayd_error *error)
     return interrupted ? FAIL(error, REPLAYD_INTERRUPTED, "interrupted") : REPLAYD_OK;
 }
 
+replayd_status wait_renew(struct wait *wait, replayd_error *error)
+{
+    double now = clock_now();
+    wait->deadline = now + wait->seconds;
+    return now < wait->next_check ? REPLAYD_OK : check_interrupter(wait, error);
+}
+
 replayd_status wait_on(struct wait *wait, pthread_cond_t *condition, pthread_mutex_t *mutex,
                        replayd_error *error)
 {

@@ -17,6 +17,10 @@ struct wait {
 
 struct wait wait_begin(struct interrupter interrupter, double seconds);
 
+/* Gives a wait its full time again, since there has been progress, and checks the interrupter if
+ * that is due. */
+replayd_status wait_renew(struct wait *wait, replayd_error *error);
+
 /* Waits a while on `condition`: OK means look again. The message of a timeout is "timed out after
  * N s", for the caller to add the cause to. `mutex` is released while the interrupter runs. */
 replayd_status wait_on(struct wait *wait, pthread_cond_t *condition, pthread_mutex_t *mutex,

@@ -52,34 +52,37 @@ static uint32_t block_checksum(uint8_t encoding, struct span payload, struct blo
     return (uint32_t)checksum(payload, checksum(span_of(&place, sizeof place), encoding));
 }
 
-/* The compressed size, or 0 if that would be more than `room`. */
-static int compress(struct codec *codec, enum effort effort, const char *raw, int size,
-                    int key_size, char *out, int room)
+/* Into the scratch, with all its room: after running out, lz4 HC clears 256 KB of state. */
+static size_t compress(struct codec *codec, enum effort effort, const char *raw, int size,
+                       int key_size)
 {
+    char *out = (char *)codec->scratch;
+    const int room = sizeof codec->scratch;
     if (effort == EFFORT_BEST) {
         LZ4_resetStreamHC_fast(&codec->best, BEST_LEVEL);
         if (key_size > 0)
             LZ4_loadDictHC(&codec->best, raw - key_size, key_size);
-        return LZ4_compress_HC_continue(&codec->best, raw, out, size, room);
+        return (size_t)LZ4_compress_HC_continue(&codec->best, raw, out, size, room);
     }
-    if (key_size == 0)
-        return LZ4_compress_fast_extState(&codec->fast, raw, out, size, room, 1);
-    LZ4_loadDict(&codec->fast, raw - key_size, key_size);
-    return LZ4_compress_fast_continue(&codec->fast, raw, out, size, room, 1);
+    if (key_size > 0)
+        LZ4_loadDict(&codec->fast, raw - key_size, key_size);
+    else
+        LZ4_resetStream_fast(&codec->fast);
+    return (size_t)LZ4_compress_fast_continue(&codec->fast, raw, out, size, room, 1);
 }
 
 void block_encode(struct codec *codec, enum effort effort, struct block_place place,
                   const uint8_t *raw, size_t size, size_t key_size, struct buffer *out)
 {
     INVARIANT(size + key_size <= BLOCK_MAX_BYTES);
+    size_t compressed = size < LEAST_COMPRESSED_BYTES
+                            ? 0
+                            : compress(codec, effort, (const char *)raw, (int)size, (int)key_size);
     /* A saving of less than a sixteenth is not worth the time to decode. */
-    int compressed = size < LEAST_COMPRESSED_BYTES
-                         ? 0
-                         : compress(codec, effort, (const char *)raw, (int)size, (int)key_size,
-                                    (char *)codec->scratch, (int)(size - size / 16));
-    uint8_t encoding = compressed > 0 ? ENCODING_LZ4 : ENCODING_RAW;
+    uint8_t encoding =
+        compressed > 0 && compressed <= size - size / 16 ? ENCODING_LZ4 : ENCODING_RAW;
     struct span payload =
-        compressed > 0 ? span_of(codec->scratch, (size_t)compressed) : span_of(raw, size);
+        encoding == ENCODING_LZ4 ? span_of(codec->scratch, compressed) : span_of(raw, size);
     put_u32(out, (uint32_t)payload.size << 8 | encoding);
     put_u32(out, block_checksum(encoding, payload, place));
     put_bytes(out, payload.data, payload.size);

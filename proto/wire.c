@@ -104,8 +104,8 @@ void wire_stats_put(struct buffer *out, const replayd_stats *stats)
 replayd_stats wire_stats_take(struct span *in)
 {
     replayd_stats stats = {.size = sizeof stats};
-    struct span figures = take_span(in, sizeof stats - STATS_OFFSET);
-    if (!figures.failed)
+    struct span figures = take_span(in, min_u64(in->size, sizeof stats - STATS_OFFSET));
+    if (figures.size > 0) /* those that an older server lacks stay 0 */
         memcpy((char *)&stats + STATS_OFFSET, figures.data, figures.size);
     return stats;
 }

@@ -1,5 +1,6 @@
 /* Opening a sampler, and the caller's side of it. */
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -68,7 +69,9 @@ static replayd_status await_schema(replayd_table *table, const replayd_sampler_o
 {
     struct wait wait = wait_begin(table->client->interrupter, options->timeout_seconds);
     while (!table->schema) {
-        replayd_status status = table_fetch_schema(table, error);
+        /* Even with no time left, the server gets a moment to answer. */
+        replayd_status status =
+            table_fetch_schema(table, fmax(wait.deadline - clock_now(), 1), error);
         if (status != REPLAYD_OK || table->schema)
             return status;
         status = wait_pause(&wait, error);

@@ -106,17 +106,14 @@ static bool has_room(const replayd_writer *writer, uint64_t steps)
     return queued == 0 || queued + steps * step_bytes <= (uint64_t)writer->options.queue_bytes;
 }
 
-static replayd_status await_room(replayd_writer *writer, uint64_t steps, replayd_error *error)
+static replayd_status await_room(replayd_writer *writer, uint64_t steps, struct wait *wait,
+                                 replayd_error *error)
 {
     replayd_status status = writer_status(writer, error);
-    if (status != REPLAYD_OK || has_room(writer, steps))
-        return status;
-    struct wait wait =
-        wait_begin(writer->table->client->interrupter, writer->options.timeout_seconds);
     while (status == REPLAYD_OK && !has_room(writer, steps)) {
         if (writer->flush.needed)
             writer_flush_by(writer, 0); /* the rows may all be waiting in open chunks */
-        status = writer_wait(writer, &wait, error);
+        status = writer_wait(writer, wait, error);
     }
     return status;
 }
@@ -129,7 +126,7 @@ static replayd_status prepare_streams(replayd_writer *writer, const struct steps
         struct stream *stream = &writer->streams[i];
         if (!is_selected(steps, i))
             continue;
-        if (steps->count == 0 && stream->episode_first == stream->rows.end)
+        if (steps->end_kind && stream->episode_first == stream->rows.end)
             return writer->options.streams == REPLAYD_UNSET
                        ? FAIL(error, REPLAYD_INVALID, "the episode has no steps to end")
                        : FAIL(error, REPLAYD_INVALID, "stream %zu's episode has no steps to end",
@@ -161,9 +158,9 @@ static void append_row(replayd_writer *writer, struct stream *stream, const stru
 
 /* Appends the rows of one moment, if there are any, and the end, if there is one. */
 static replayd_status append_moment(replayd_writer *writer, const struct steps *steps, size_t time,
-                                    uint64_t selected, replayd_error *error)
+                                    uint64_t selected, struct wait *wait, replayd_error *error)
 {
-    replayd_status status = await_room(writer, steps->count > 0 ? selected : 0, error);
+    replayd_status status = await_room(writer, steps->count > 0 ? selected : 0, wait, error);
     if (status == REPLAYD_OK)
         status = prepare_streams(writer, steps, error);
     if (status != REPLAYD_OK)
@@ -189,14 +186,17 @@ static replayd_status append_steps(replayd_writer *writer, const struct steps *s
     for (size_t i = 0; i < writer->stream_count; i++)
         selected += is_selected(steps, i);
     size_t moments = selected == 0 ? 0 : steps->end_kind ? 1 : (size_t)steps->count;
+    struct wait wait =
+        wait_begin(writer->table->client->interrupter, writer->options.timeout_seconds);
     replayd_status status = REPLAYD_OK;
     while (*done < moments && status == REPLAYD_OK) {
         pthread_mutex_lock(&writer->lock);
         if (!writer->schema)
             adopt_schema(writer, steps->schema);
-        status = append_moment(writer, steps, *done, selected, error);
+        status = append_moment(writer, steps, *done, selected, &wait, error);
         pthread_mutex_unlock(&writer->lock);
-        *done += status == REPLAYD_OK;
+        if (status == REPLAYD_OK && ++*done < moments)
+            status = wait_renew(&wait, error);
     }
     return status;
 }

@@ -34,8 +34,8 @@ static enum effort choose_effort(const replayd_writer *writer)
 static uint64_t open_chunk_limit(const replayd_writer *writer)
 {
     uint64_t share = (uint64_t)writer->options.queue_bytes / writer->stream_count * 2;
-    return max_u64(clamp_u64(share, LEAST_OPEN_BYTES, LARGE_CHUNK_BYTES),
-                   2 * writer->schema->step_bytes);
+    uint64_t most = min_u64(LARGE_CHUNK_BYTES, writer->server.insert_bytes);
+    return max_u64(clamp_u64(share, LEAST_OPEN_BYTES, most), 2 * writer->schema->step_bytes);
 }
 
 static bool chunk_is_full(const replayd_writer *writer, const struct chunk_builder *chunk,

@@ -121,7 +121,7 @@ replayd_status replayd_writer_open(replayd_table *table, const replayd_writer_op
     if (!writer)
         return FAIL_NO_MEMORY(error);
     /* Even if the schema is known: after this call, a server that is stopped waits for us. */
-    status = table_fetch_schema(table, error);
+    status = table_fetch_schema(table, table->client->timeout_seconds, error);
     if (status == REPLAYD_OK)
         *out = writer;
     else

@@ -248,7 +248,7 @@ REPLAYD_API replayd_status replayd_writer_extend(replayd_writer *writer, const r
                                                  replayd_error *error);
 
 /* Ends the episode. With `count` > 0 it first appends `final` as a last row that has no action;
- * fields missing from it are zero. Ending an episode that has no rows is REPLAYD_INVALID. */
+ * fields missing from it are zero. An episode with no other row is REPLAYD_INVALID. */
 REPLAYD_API replayd_status replayd_writer_end_episode(replayd_writer *writer, replayd_ending ending,
                                                       const replayd_array *final, size_t count,
                                                       const bool *mask, replayd_error *error);

@@ -3,11 +3,14 @@
 /* So that a client that reads slowly, or from a cold disk, leaves room and readers for others. */
 enum { SESSION_BLOCK_REPLIES = 4 };
 
+#define STUCK_SECONDS 0.1
+
 void credits_init(struct credits *credits, const struct budget *budget)
 {
     *credits = (struct credits){budget};
     list_init(&credits->reservations);
     list_init(&credits->reads);
+    list_init(&credits->lent);
 }
 
 struct request *credits_next_reservation(struct credits *credits)
@@ -69,11 +72,35 @@ void credits_served(struct credits *credits, struct request *request)
     }
 }
 
+void credits_lent(struct credits *credits, struct request *request, double now)
+{
+    request->lent_at = now;
+    list_push(&credits->lent, &request->lent_link);
+}
+
+bool credits_write_off(struct credits *credits, double now)
+{
+    uint64_t before = credits->stuck_bytes;
+    while (!list_is_empty(&credits->lent)) {
+        struct request *request = LIST_FIRST(&credits->lent, struct request, lent_link);
+        if (now < request->lent_at + STUCK_SECONDS ||
+            credits->stuck_bytes + request->reply_bytes > credits->budget->stuck_bytes)
+            break;
+        list_pop(&credits->lent);
+        request->stuck = true;
+        credits->reply_bytes -= request->reply_bytes;
+        credits->stuck_bytes += request->reply_bytes;
+    }
+    return credits->stuck_bytes > before;
+}
+
 void credits_sent(struct credits *credits, struct request *request)
 {
     if (request->reply_bytes > 0)
         request->session->block_replies--;
-    credits->reply_bytes -= request->reply_bytes;
+    if (request->outbox)
+        list_remove(&request->lent_link);
+    *(request->stuck ? &credits->stuck_bytes : &credits->reply_bytes) -= request->reply_bytes;
 }
 
 void credits_end_session(struct credits *credits, struct session *session)

@@ -14,6 +14,8 @@ struct credits {
     uint64_t inbound_bytes, reply_bytes; /* in use */
     struct list reservations;            /* requests, with `inbound_bytes` saying what they ask */
     struct list reads;
+    struct list lent;     /* requests whose replies are on their way, oldest first */
+    uint64_t stuck_bytes; /* of replies that their clients are not reading */
 };
 
 void credits_init(struct credits *credits, const struct budget *budget);
@@ -29,6 +31,12 @@ bool credits_accept(struct request *request);
 
 /* A request has been served: it gives back all but what its reply really takes. */
 void credits_served(struct credits *credits, struct request *request);
+
+void credits_lent(struct credits *credits, struct request *request, double now);
+
+/* ZeroMQ keeps a reply for as long as its client does not read, as when that was suspended. So that
+ * others are not held up, such replies are charged to the cache instead. True if any were. */
+bool credits_write_off(struct credits *credits, double now);
 
 /* Its reply has left. */
 void credits_sent(struct credits *credits, struct request *request);

@@ -24,7 +24,11 @@ struct request {
     struct buffer reply; /* starts with room for its header */
 
     uint64_t inbound_bytes, reply_bytes; /* what it holds of the budget's shares */
-    struct queue *outbox;                /* set once its reply has been lent to the socket */
+    /* Once its reply has been lent to the socket: */
+    struct queue *outbox;
+    struct list lent_link;
+    double lent_at;
+    bool stuck;
 };
 
 struct handler {

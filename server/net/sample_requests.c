@@ -1,11 +1,9 @@
 /* Sampling. The server keeps nothing between requests: each says where its client has got to. */
 #include "server/net/request.h"
 
-static bool names_a_field(const struct field_set *fields, struct table *table)
+static bool names_a_field(const struct field_set *fields, const struct table *table)
 {
-    pthread_mutex_lock(&table->lock);
-    size_t count = table->schema ? table->schema->count : 0;
-    pthread_mutex_unlock(&table->lock);
+    size_t count = table->schema_is_saved ? table->schema->count : 0;
     for (size_t i = 0; i < count; i++)
         if (field_set_has(fields, i))
             return true;

@@ -77,14 +77,16 @@ static void answer(struct service *service, struct request *request)
     struct span reply = seal_reply(request);
     message_close(&request->message);
     credits_served(&service->credits, request);
-    bool lent = !session->ended && request->reply_bytes > 0;
-    if (lent)
-        request->outbox = &service->done;
-    if (lent ? !router_lend(service->router, session->peer, reply, reply_has_left, request)
-             : !session->ended && !router_send(service->router, session->peer, reply))
-        end_session(service, session);
-    if (!lent)
+    if (session->ended || request->reply_bytes == 0) {
+        if (!session->ended && !router_send(service->router, session->peer, reply))
+            end_session(service, session);
         request_free(service, request);
+        return;
+    }
+    request->outbox = &service->done;
+    credits_lent(&service->credits, request, clock_now());
+    if (!router_lend(service->router, session->peer, reply, reply_has_left, request))
+        end_session(service, session);
 }
 
 static void discard(struct service *service, struct request *request)
@@ -250,6 +252,8 @@ void service_step(struct service *service, int descriptor, double seconds)
     receive_messages(service);
     if (clock_now() >= service->next_ping_at)
         ping_sessions(service, clock_now());
+    if (credits_write_off(&service->credits, clock_now()))
+        governor_request_review(store_governor(service->catalog->store));
     spend_credits(service);
 }
 

@@ -12,13 +12,19 @@ static struct short_text capacity_text(int64_t capacity)
 static replayd_status check_step_fits(const struct schema *schema, const struct budget *budget,
                                       replayd_error *error)
 {
-    if (!schema || chunk_row_bound(schema) + WIRE_CHUNK_HEAD_BOUND <= budget->request_bytes)
-        return REPLAYD_OK;
-    return FAIL(error, REPLAYD_INVALID,
-                "a step of %s needs a RAM budget of over 16 times that, and the server has %s; "
-                "raise --ram-gb",
-                text_bytes((double)schema->step_bytes).text,
-                text_bytes((double)budget->ram_bytes).text);
+    size_t bytes = schema ? chunk_row_bound(schema) + WIRE_CHUNK_HEAD_BOUND : 0;
+    if (bytes > budget->request_bytes)
+        return FAIL(error, REPLAYD_INVALID,
+                    "a step of %s needs a RAM budget of over 16 times that, and the server has %s; "
+                    "raise --ram-gb",
+                    text_bytes((double)bytes).text, text_bytes((double)budget->ram_bytes).text);
+    if (bytes > budget->disk_bytes / 64)
+        return FAIL(
+            error, REPLAYD_INVALID,
+            "a step of %s needs a disk budget of over 64 times that, and the server has %s; "
+            "raise --disk-gb",
+            text_bytes((double)bytes).text, text_bytes((double)budget->disk_bytes).text);
+    return REPLAYD_OK;
 }
 
 static replayd_status check_reopening(const struct table *table, const struct wire_open *open,
@@ -138,9 +144,8 @@ static replayd_status read_schema(struct request *request, struct reader *reader
                                   struct catalog *catalog)
 {
     (void)reader, (void)catalog;
-    pthread_mutex_lock(&request->table->lock);
-    schema_put(&request->reply, request->table->schema);
-    pthread_mutex_unlock(&request->table->lock);
+    /* Not before it is durable, or a crash could take back what a writer has built on. */
+    schema_put(&request->reply, request->table->schema_is_saved ? request->table->schema : NULL);
     return request_check_body(request);
 }
 

@@ -1,6 +1,7 @@
 #include "server/store/governor.h"
 
 #include <fcntl.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -30,6 +31,7 @@ struct governor {
     struct deque admitted; /* of uint32_t extent numbers, oldest first */
     uint64_t allowance;    /* how many there may be */
     uint64_t touches_left; /* until the next review */
+    atomic_bool review_requested;
     uint64_t written_stray_bytes, faults_at_sweep;
 };
 
@@ -123,6 +125,7 @@ static bool file_fits(const struct governor *governor)
 static void review(struct governor *governor)
 {
     const struct budget *budget = governor->budget;
+    governor->review_requested = false;
     struct memory_use use = memory_use();
     uint64_t spoken_for = use.heap_bytes + governor->program_bytes + budget->stray_bytes +
                           budget_transient_bytes(budget);
@@ -183,7 +186,7 @@ void governor_free(struct governor *governor)
 void governor_touch(struct governor *governor)
 {
     pthread_mutex_lock(&governor->lock);
-    if (!file_fits(governor) && governor->touches_left-- == 0)
+    if (governor->review_requested || (!file_fits(governor) && governor->touches_left-- == 0))
         review(governor);
     pthread_mutex_unlock(&governor->lock);
 }
@@ -257,4 +260,9 @@ void governor_review(struct governor *governor)
     pthread_mutex_lock(&governor->lock);
     review(governor);
     pthread_mutex_unlock(&governor->lock);
+}
+
+void governor_request_review(struct governor *governor)
+{
+    governor->review_requested = true;
 }

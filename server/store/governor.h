@@ -46,4 +46,7 @@ void governor_committed(struct governor *governor, uint64_t file_bytes, uint64_t
 /* Measures, and gives back what no longer fits. Call now and then, since the heap changes too. */
 void governor_review(struct governor *governor);
 
+/* Has the next governor_touch do that, for a thread that must not wait. */
+void governor_request_review(struct governor *governor);
+
 #endif

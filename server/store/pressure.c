@@ -38,17 +38,27 @@ static uint64_t total(const struct catalog *catalog, measure *size_of, struct ta
     return sum;
 }
 
+static uint64_t largest_chunk_bytes(const struct table *table)
+{
+    return table->largest_chunk_bytes;
+}
+
 /* The file is larger than the live data by the last few commits, and by free runs too short to
  * reuse. It never shrinks, so if it grows past the mark all the same, the live data yields. */
 static uint64_t stored_limit(const struct catalog *catalog)
 {
     const struct budget *budget = catalog->budget;
-    uint64_t mark = budget->disk_bytes - max_u64(budget->disk_bytes / 32, 4 * budget->commit_bytes);
-    uint64_t limit = mark - mark / 12;
-    if (catalog->opening_file_bytes > budget->disk_bytes)
-        mark = catalog->opening_file_bytes;
-    uint64_t overgrowth = excess(store_file_bytes(catalog->store), mark);
-    return max_u64(excess(limit, 4 * overgrowth), budget->disk_bytes / 2);
+    uint64_t commit_bytes =
+        max_u64(budget->commit_bytes, total(catalog, largest_chunk_bytes, NULL));
+    uint64_t mark = excess(budget->disk_bytes, max_u64(budget->disk_bytes / 32, 5 * commit_bytes));
+    uint64_t overgrowth =
+        excess(store_file_bytes(catalog->store), max_u64(mark, catalog->opening_file_bytes));
+    return max_u64(excess(mark - mark / 12, 4 * overgrowth), budget->disk_bytes / 4);
+}
+
+static uint64_t stream_limit(const struct catalog *catalog)
+{
+    return catalog->budget->index_bytes / 2;
 }
 
 replayd_status pressure_check_budgets(const struct catalog *catalog, replayd_error *error)
@@ -71,7 +81,7 @@ replayd_status pressure_check_budgets(const struct catalog *catalog, replayd_err
 
 replayd_status pressure_check_new_stream(const struct catalog *catalog, replayd_error *error)
 {
-    if (total(catalog, table_stream_bytes, NULL) < catalog->budget->index_bytes / 2)
+    if (total(catalog, table_stream_bytes, NULL) < stream_limit(catalog))
         return REPLAYD_OK;
     return FAIL(error, REPLAYD_FULL,
                 "the server has as many streams as a RAM budget of %s allows; raise --ram-gb",
@@ -84,31 +94,61 @@ bool pressure_on_journal(const struct catalog *catalog)
            total(catalog, journal_bytes, NULL) > catalog->budget->disk_bytes / 4;
 }
 
+/* What has run out, and the flag that gives more of it. */
+struct shortage {
+    const char *what;
+    uint64_t budget_bytes;
+    const char *flag;
+};
+
+static void warn_once(struct table *table, uint64_t items, struct shortage shortage)
+{
+    if (!table->warned_of_pressure)
+        log_warning("%s budget of %s is used up, so table \"%s\" now evicts its oldest steps at %s "
+                    "items, before any capacity is reached; raise %s to keep more",
+                    shortage.what, text_bytes((double)shortage.budget_bytes).text, table->name,
+                    text_count(items).text, shortage.flag);
+    table->warned_of_pressure = true;
+}
+
 static void evict_down_to(struct catalog *catalog, measure *size_of, uint64_t limit,
-                          const char *what, const char *flag, uint64_t budget_bytes)
+                          struct shortage shortage)
 {
     for (;;) {
         struct table *table = NULL;
         if (total(catalog, size_of, &table) <= limit || !table)
             return;
-        if (!table->warned_of_pressure)
-            log_warning("the %s budget of %s is used up, so table \"%s\" now evicts its oldest "
-                        "steps at %s items, before any capacity is reached; raise %s to keep more",
-                        what, text_bytes((double)budget_bytes).text, table->name,
-                        text_count(table->totals.items).text, flag);
-        table->warned_of_pressure = true;
+        warn_once(table, table->totals.items, shortage);
         pthread_mutex_lock(&table->lock);
         table_evict(table, UINT64_MAX);
-        table_forget_retired(table);
         pthread_mutex_unlock(&table->lock);
     }
+}
+
+/* Well before the limit, so that there is always room for new writers' streams. */
+static void shed_streams(struct catalog *catalog, struct shortage shortage)
+{
+    if (total(catalog, table_stream_bytes, NULL) < stream_limit(catalog) / 4 * 3)
+        return;
+    struct table *table = catalog->tables[0];
+    for (uint32_t id = 1; id < catalog->count; id++)
+        if (catalog->tables[id]->streams.count > table->streams.count)
+            table = catalog->tables[id];
+    uint64_t items = table->totals.items;
+    pthread_mutex_lock(&table->lock);
+    table_shed_streams(table);
+    pthread_mutex_unlock(&table->lock);
+    if (table->totals.items < items)
+        warn_once(table, items, shortage);
 }
 
 void pressure_relieve(struct catalog *catalog)
 {
     const struct budget *budget = catalog->budget;
-    evict_down_to(catalog, stored_bytes, stored_limit(catalog), "disk", "--disk-gb",
-                  budget->disk_bytes);
-    evict_down_to(catalog, table_index_bytes, budget->index_bytes, "index's share of the RAM",
-                  "--ram-gb", budget->ram_bytes);
+    evict_down_to(catalog, stored_bytes, stored_limit(catalog),
+                  (struct shortage){"the disk", budget->disk_bytes, "--disk-gb"});
+    evict_down_to(catalog, table_index_bytes, budget->index_bytes,
+                  (struct shortage){"the index's share of the RAM", budget->ram_bytes, "--ram-gb"});
+    shed_streams(catalog,
+                 (struct shortage){"the streams' share of the RAM", budget->ram_bytes, "--ram-gb"});
 }

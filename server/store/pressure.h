@@ -15,7 +15,7 @@ replayd_status pressure_check_new_stream(const struct catalog *catalog, replayd_
 /* Whether the journal has grown so large that writers should close their chunks early. */
 bool pressure_on_journal(const struct catalog *catalog);
 
-/* Evicts until both limits hold, with a warning the first time for each table. */
+/* Evicts until the limits hold, with a warning the first time for each table. */
 void pressure_relieve(struct catalog *catalog);
 
 #endif

@@ -55,6 +55,7 @@ void records_save_table(struct transaction *transaction, const struct table *tab
 void records_mark_saved(struct table *table, uint64_t samples)
 {
     table->definition_unsaved = false;
+    table->schema_is_saved = table->schema != NULL;
     table->saved_samples = samples;
     deque_free(&table->forgotten);
     while (!list_is_empty(&table->unsaved_streams))

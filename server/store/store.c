@@ -51,8 +51,8 @@ struct store {
 
 static MDB_val encode_key(struct store_key key, uint8_t bytes[KEY_BYTES])
 {
-    store_big_endian(bytes, 4, key.table);
-    store_big_endian(bytes + 4, 8, key.number);
+    store_big_endian(bytes, 8, key.number);
+    store_big_endian(bytes + 8, 4, key.table);
     return (MDB_val){KEY_BYTES, bytes};
 }
 
@@ -64,8 +64,11 @@ static bool has_own_pages(const struct store *store, size_t size)
 uint32_t store_cost(const struct store *store, size_t size)
 {
     if (has_own_pages(store, size))
-        size = round_up(size + PAGE_HEADER_BYTES, store->page_bytes) + sizeof(uint64_t);
-    return (uint32_t)size + NODE_BYTES;
+        return (uint32_t)(round_up(size + PAGE_HEADER_BYTES, store->page_bytes) + sizeof(uint64_t) +
+                          NODE_BYTES);
+    /* Its share of a leaf that is filled with its like. */
+    return (uint32_t)(store->page_bytes /
+                      ((store->page_bytes - PAGE_HEADER_BYTES) / (size + NODE_BYTES)));
 }
 
 uint64_t store_id(const struct store *store)
@@ -168,27 +171,24 @@ void transaction_copy(struct transaction *transaction, struct span found, uint8_
     }
 }
 
-replayd_status transaction_scan(struct transaction *transaction, enum store_db db, uint32_t table,
+replayd_status transaction_scan(struct transaction *transaction, enum store_db db,
                                 store_visitor *visit, void *context, replayd_error *error)
 {
     const struct store *store = transaction->store;
     MDB_cursor *cursor = NULL;
     if (!transaction->failure)
         transaction->failure = mdb_cursor_open(transaction->handle, store->dbs[db], &cursor);
-    uint8_t bytes[KEY_BYTES];
-    MDB_val name = encode_key((struct store_key){table == UINT32_MAX ? 0 : table}, bytes), entry;
+    MDB_val name, entry;
     replayd_status status = REPLAYD_OK;
     uintptr_t leaf = 0;
-    for (MDB_cursor_op step = MDB_SET_RANGE; !transaction->failure && !status; step = MDB_NEXT) {
+    for (MDB_cursor_op step = MDB_FIRST; !transaction->failure && !status; step = MDB_NEXT) {
         int code = mdb_cursor_get(cursor, &name, &entry, step);
         if (code != 0 || name.mv_size != KEY_BYTES) {
             transaction->failure = code == MDB_NOTFOUND ? 0 : code ? code : MDB_CORRUPTED;
             break;
         }
-        struct store_key key = {(uint32_t)load_big_endian(name.mv_data, 4),
-                                load_big_endian((const uint8_t *)name.mv_data + 4, 8)};
-        if (key.table > table)
-            break;
+        struct store_key key = {(uint32_t)load_big_endian((const uint8_t *)name.mv_data + 8, 4),
+                                load_big_endian(name.mv_data, 8)};
         if (leaf != (uintptr_t)name.mv_data / store->page_bytes)
             governor_touch(store->governor);
         leaf = (uintptr_t)name.mv_data / store->page_bytes;
@@ -209,10 +209,12 @@ uint8_t *transaction_reserve(struct transaction *transaction, enum store_db db,
         put_bytes(&store->written, &(struct written){db, key}, sizeof(struct written));
     else
         store->stray_bytes += 2 * (size + NODE_BYTES);
+    /* Serials only rise. Told so, LMDB fills each leaf rather than leave it half empty. */
+    unsigned flags = MDB_RESERVE | (db == DB_CONTENTS || db == DB_VALUES ? MDB_APPEND : 0);
+    if (store->written.failed && !transaction->failure)
+        transaction->failure = ENOMEM;
     if (!transaction->failure)
-        transaction->failure = store->written.failed ? ENOMEM
-                                                     : mdb_put(transaction->handle, store->dbs[db],
-                                                               &name, &entry, MDB_RESERVE);
+        transaction->failure = mdb_put(transaction->handle, store->dbs[db], &name, &entry, flags);
     return transaction->failure ? NULL : entry.mv_data;
 }
 

@@ -62,8 +62,8 @@ struct span transaction_load(struct transaction *transaction, enum store_db db,
 typedef replayd_status store_visitor(void *context, struct store_key key, struct span entry,
                                      replayd_error *error);
 
-/* Visits the entries of `table` in the order of their numbers, or with UINT32_MAX all entries. */
-replayd_status transaction_scan(struct transaction *transaction, enum store_db db, uint32_t table,
+/* Visits every entry, in the order of numbers and then of tables. */
+replayd_status transaction_scan(struct transaction *transaction, enum store_db db,
                                 store_visitor *visit, void *context, replayd_error *error);
 
 /* Adds or replaces an entry, and returns where to write it before the next call; NULL on failure.

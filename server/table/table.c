@@ -179,16 +179,15 @@ void table_clear(struct table *table)
     }
 }
 
-void table_forget_retired(struct table *table)
+/* Forgets up to `most` streams that `may_go` allows, oldest first, and returns how many. */
+static size_t forget_streams(struct table *table, size_t most,
+                             bool (*may_go)(const struct stream *))
 {
-    /* Waiting until they are half of all streams pays for the pass over every stream. */
-    if (table->totals.retired < max_u64(2 * RETIRED_STREAMS_KEPT, table->streams.count / 2))
-        return;
-    size_t kept = 0;
+    size_t kept = 0, gone = 0;
     for (size_t slot = 0; slot < table->streams.count; slot++) {
         struct stream *stream = *stream_slot(table, slot);
-        if (table->totals.retired > RETIRED_STREAMS_KEPT && is_retired(stream) &&
-            deque_push(&table->forgotten, &stream->id)) {
+        if (gone < most && may_go(stream) && deque_push(&table->forgotten, &stream->id)) {
+            gone++;
             table->forgotten_steps += stream->end;
             before_change(table, stream);
             eviction_remove(&table->eviction, stream);
@@ -200,7 +199,27 @@ void table_forget_retired(struct table *table)
         }
     }
     table->streams.count = kept;
-    drop_views(table);
+    if (gone > 0)
+        drop_views(table);
+    return gone;
+}
+
+void table_forget_retired(struct table *table)
+{
+    /* Waiting until they are half of all streams pays for the pass over every stream. */
+    if (table->totals.retired >= max_u64(2 * RETIRED_STREAMS_KEPT, table->streams.count / 2))
+        forget_streams(table, table->totals.retired - RETIRED_STREAMS_KEPT, is_retired);
+}
+
+static bool has_no_writer(const struct stream *stream)
+{
+    return stream->owner == 0;
+}
+
+void table_shed_streams(struct table *table)
+{
+    size_t wanted = divide_up(table->streams.count, 16);
+    forget_streams(table, wanted - forget_streams(table, wanted, is_retired), has_no_writer);
 }
 
 static bool has_shape(const struct view *view, struct window_shape shape)

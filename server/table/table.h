@@ -29,6 +29,7 @@ struct table {
     pthread_mutex_t lock;
 
     struct schema *schema; /* NULL until it is given one */
+    _Atomic bool schema_is_saved;
     struct table_limits limits;
     uint64_t token; /* of the request that last created or cleared it */
     bool definition_unsaved;
@@ -77,6 +78,9 @@ void table_clear(struct table *table);
 
 /* Drops retired streams, once there are many. */
 void table_forget_retired(struct table *table);
+
+/* Drops a sixteenth of the streams: retired ones, then the oldest with no writer, rows and all. */
+void table_shed_streams(struct table *table);
 
 /* NULL if memory ran out. The view lasts until `lock` is released. */
 const struct view *table_view(struct table *table, struct window_shape shape);

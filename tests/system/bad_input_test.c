@@ -1,5 +1,6 @@
 /* Mistakes in calls: each gets an error that names its cause, and changes nothing. */
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -59,6 +60,10 @@ TEST(a_wrong_step_is_refused_by_name)
                  "expected uint8[3,30,100]");
     assert_fails(replayd_writer_end_episode(writer, REPLAYD_TERMINATED, NULL, 0, NULL, &test_error),
                  REPLAYD_INVALID, "no steps to end");
+    replayd_array final = {"number", REPLAYD_INT64, .data = data};
+    assert_fails(
+        replayd_writer_end_episode(writer, REPLAYD_TERMINATED, &final, 1, NULL, &test_error),
+        REPLAYD_INVALID, "no steps to end");
     assert_fails(replayd_writer_end_episode(writer, 0, NULL, 0, NULL, &test_error), REPLAYD_INVALID,
                  "terminated or truncated");
     assert_ok(replayd_writer_close(writer, &test_error));
@@ -197,6 +202,30 @@ TEST(an_endless_wait_can_be_interrupted_and_the_handle_goes_on)
     replayd_client_close(own.client);
 }
 
+TEST(a_long_extend_can_be_interrupted_and_says_how_far_it_got)
+{
+    replayd_client_options options = REPLAYD_CLIENT_OPTIONS_INIT;
+    options.endpoint = rig.server.endpoint;
+    options.interrupted = is_set;
+    bool interrupted = false;
+    options.interrupted_context = &interrupted;
+    struct rig own = {0};
+    assert_ok(replayd_client_open(&options, &own.client, &test_error));
+    assert_ok(replayd_table_open(own.client, "long", NULL, &own.table, &test_error));
+    replayd_writer *writer = rig_writer(&own);
+    replayd_array steps = {"x", REPLAYD_UINT8, 1, {1}, calloc(1, 1 << 30)};
+    assert_ok(replayd_writer_extend(writer, &steps, 1, NULL, &test_error));
+    steps.shape[0] = 1 << 30;
+    interrupted = true;
+    assert_fails(replayd_writer_extend(writer, &steps, 1, NULL, &test_error), REPLAYD_INTERRUPTED,
+                 "only the first");
+    interrupted = false;
+    assert_ok(replayd_writer_close(writer, &test_error));
+    free((void *)steps.data);
+    replayd_table_close(own.table);
+    replayd_client_close(own.client);
+}
+
 TEST(a_forked_child_is_told_to_connect_again_and_leaves_its_parent_alone)
 {
     replayd_writer *writer = rig_writer(&rig);
@@ -224,6 +253,7 @@ int main(void)
         cmocka_unit_test(an_impossible_batch_is_refused),
         cmocka_unit_test(a_timeout_says_what_the_table_has_and_needs),
         cmocka_unit_test(an_endless_wait_can_be_interrupted_and_the_handle_goes_on),
+        cmocka_unit_test(a_long_extend_can_be_interrupted_and_says_how_far_it_got),
         cmocka_unit_test(a_forked_child_is_told_to_connect_again_and_leaves_its_parent_alone),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);

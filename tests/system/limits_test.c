@@ -1,10 +1,9 @@
-/* The server at the edges of its budgets, and under many clients at once. */
-#include <pthread.h>
-#include <stdatomic.h>
+/* The server at the edges of its budgets. */
 #include <string.h>
 #include <sys/resource.h>
 
 #include "base/numbers.h"
+#include "base/random.h"
 #include "tests/support/steps.h"
 
 TEST(the_disk_budget_evicts_the_oldest_steps_and_warns_once)
@@ -118,72 +117,54 @@ TEST(the_pieces_of_a_slow_stream_do_not_pin_those_of_fast_ones)
     rig_stop(&rig);
 }
 
-enum { ACTORS = 12, LEARNERS = 4, ACTOR_STEPS = 1500 };
-
-struct crowd {
-    struct rig *rig;
-    atomic_int next_actor, actors_done;
-};
-
-static struct rig connect_again(const struct rig *rig, bool by_dir)
+/* Opens a vector writer, appends one row of `bytes` of noise to each stream, and closes it. */
+static void write_short_streams(const struct rig *rig, int64_t streams, int64_t bytes)
 {
-    struct rig own = {0};
-    replayd_client_options options = REPLAYD_CLIENT_OPTIONS_INIT;
-    *(by_dir ? &options.dir : &options.endpoint) = by_dir ? rig->server.dir : rig->server.endpoint;
-    options.connect_timeout_seconds = 30;
-    assert_ok(replayd_client_open(&options, &own.client, &test_error));
-    assert_ok(replayd_table_open(own.client, "train", NULL, &own.table, &test_error));
-    replayd_client_close(own.client); /* the table keeps it */
-    return own;
-}
-
-static void *act(void *argument)
-{
-    struct crowd *crowd = argument;
-    int64_t actor = crowd->next_actor++;
-    struct rig own = connect_again(crowd->rig, actor % 2);
-    replayd_writer *writer = rig_writer(&own);
-    replayd_table_close(own.table);
-    for (int64_t first = actor * 10000; first < actor * 10000 + ACTOR_STEPS; first += 50) {
-        write_episode(writer, first, first + 49, REPLAYD_TERMINATED);
-        if (first % 150 == 0)
-            assert_ok(replayd_writer_flush(writer, &test_error));
-    }
+    static uint64_t noise[MB / 2];
+    for (size_t i = 0; i < divide_up((uint64_t)(streams * bytes), sizeof *noise); i++)
+        noise[i] = random_at(1, i);
+    replayd_writer_options options = REPLAYD_WRITER_OPTIONS_INIT;
+    options.streams = streams;
+    replayd_writer *writer;
+    assert_ok(replayd_writer_open(rig->table, &options, &writer, &test_error));
+    replayd_array step = {"noise", REPLAYD_UINT8, 2, {streams, bytes}, noise};
+    assert_ok(replayd_writer_append(writer, &step, 1, NULL, &test_error));
     assert_ok(replayd_writer_close(writer, &test_error));
-    crowd->actors_done++;
-    return NULL;
 }
 
-static void *learn(void *argument)
-{
-    struct crowd *crowd = argument;
-    struct rig own = connect_again(crowd->rig, false);
-    replayd_sampler_options options = window_options(16, 20);
-    options.prefetch = 2;
-    options.seeded = false;
-    replayd_sampler *sampler = rig_sampler(&own, options);
-    do {
-        replayd_batch_release(next_checked(sampler), NULL);
-        assert_true(rig_stats(&own).items <= 400);
-    } while (crowd->actors_done < ACTORS);
-    replayd_sampler_close(sampler);
-    replayd_table_close(own.table);
-    return NULL;
-}
-
-TEST(no_row_is_mixed_while_many_clients_write_evict_and_sample_over_ipc_and_tcp)
+TEST(closed_streams_never_crowd_out_new_ones)
 {
     struct rig rig = {0};
-    rig_start(&rig, 400, "--listen", "tcp://localhost:*", "--ram-gb", "0.0625");
-    assert_contains(rig.server.endpoint, "tcp://127.0.0.1:");
-    struct crowd crowd = {&rig};
-    pthread_t threads[ACTORS + LEARNERS];
-    for (size_t i = 0; i < COUNT_OF(threads); i++)
-        assert_int_equal(pthread_create(&threads[i], NULL, i < LEARNERS ? learn : act, &crowd), 0);
-    for (size_t i = 0; i < COUNT_OF(threads); i++)
-        pthread_join(threads[i], NULL);
-    assert_int_equal(rig_stats(&rig).inserts, ACTORS * ACTOR_STEPS);
-    assert_int_equal(rig_stats(&rig).items, 400);
+    rig_start(&rig, REPLAYD_UNSET, "--ram-gb", "0.0625");
+    for (int i = 0; i < 100; i++)
+        write_short_streams(&rig, 250, 8);
+    replayd_stats stats = rig_stats(&rig);
+    assert_true(stats.inserts == 25000 && stats.items > 5000);
+    rig_stop(&rig);
+    assert_contains(test_server_log(&rig.server), "the streams' share of the RAM budget");
+    rig_start(&rig, REPLAYD_UNSET, NULL);
+    assert_int_equal(rig_stats(&rig).items, stats.items);
+    rig_stop(&rig);
+}
+
+TEST(small_chunks_are_counted_as_what_they_take_of_the_file)
+{
+    struct rig rig = {0};
+    rig_start(&rig, REPLAYD_UNSET, NULL);
+    for (int i = 0; i < 10; i++)
+        write_short_streams(&rig, 500, 1400);
+    replayd_stats stats = rig_stats(&rig);
+    assert_in_range(stats.disk_bytes, stats.stored_bytes, stats.stored_bytes * 5 / 4);
+    rig_stop(&rig);
+}
+
+TEST(large_chunks_keep_within_the_disk_budget)
+{
+    struct rig rig = {0};
+    rig_start(&rig, REPLAYD_UNSET, "--disk-gb", "0.0625");
+    for (int i = 0; i < 60; i++)
+        write_short_streams(&rig, 4, 900000);
+    assert_in_range(rig_stats(&rig).disk_bytes, 40 * MB, 64 * MB);
     rig_stop(&rig);
 }
 
@@ -191,12 +172,13 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_disk_budget_evicts_the_oldest_steps_and_warns_once),
+        cmocka_unit_test(closed_streams_never_crowd_out_new_ones),
+        cmocka_unit_test(small_chunks_are_counted_as_what_they_take_of_the_file),
+        cmocka_unit_test(large_chunks_keep_within_the_disk_budget),
         cmocka_unit_test(a_writer_waits_out_a_disk_that_takes_no_more),
         cmocka_unit_test(a_store_larger_than_the_budget_is_sampled_from_the_disk),
         cmocka_unit_test(a_budget_beyond_the_machine_is_lowered_with_the_reason),
         cmocka_unit_test(the_pieces_of_a_slow_stream_do_not_pin_those_of_fast_ones),
-        cmocka_unit_test(
-            no_row_is_mixed_while_many_clients_write_evict_and_sample_over_ipc_and_tcp),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

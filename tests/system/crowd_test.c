@@ -1,0 +1,128 @@
+/* Many clients at once. */
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/numbers.h"
+#include "tests/support/steps.h"
+
+/* Forks a learner that suspends itself with all its prefetching under way. */
+static pid_t fork_suspended_learner(struct rig *rig)
+{
+    pid_t child = fork();
+    if (child == 0) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        rig->client = test_server_connect(&rig->server);
+        assert_ok(replayd_table_open(rig->client, "train", NULL, &rig->table, &test_error));
+        replayd_sampler_options options = window_options(100, 100);
+        options.prefetch = 4;
+        next_checked(rig_sampler(rig, options));
+        raise(SIGSTOP);
+    }
+    assert_int_equal(waitpid(child, NULL, WUNTRACED), child);
+    return child;
+}
+
+TEST(suspended_learners_do_not_hold_up_the_others)
+{
+    struct rig rig = {0};
+    rig_start(&rig, REPLAYD_UNSET, "--ram-gb", "0.5");
+    replayd_writer *writer = rig_writer(&rig);
+    write_steps(writer, 0, 999);
+    assert_ok(replayd_writer_close(writer, &test_error));
+    replayd_table_close(rig.table);
+    replayd_client_close(rig.client); /* so that no thread is forked away */
+    pid_t children[10];
+    for (size_t i = 0; i < COUNT_OF(children); i++)
+        children[i] = fork_suspended_learner(&rig);
+    rig.client = test_server_connect(&rig.server);
+    assert_ok(replayd_table_open(rig.client, "train", NULL, &rig.table, &test_error));
+    assert_holds(&rig, 0, 999);
+    for (size_t i = 0; i < COUNT_OF(children); i++) {
+        kill(children[i], SIGKILL);
+        waitpid(children[i], NULL, 0);
+    }
+    rig_stop(&rig);
+}
+
+enum { ACTORS = 12, LEARNERS = 4, ACTOR_STEPS = 1500 };
+
+struct crowd {
+    struct rig *rig;
+    atomic_int next_actor, actors_done;
+};
+
+static struct rig connect_again(const struct rig *rig, bool by_dir)
+{
+    struct rig own = {0};
+    replayd_client_options options = REPLAYD_CLIENT_OPTIONS_INIT;
+    *(by_dir ? &options.dir : &options.endpoint) = by_dir ? rig->server.dir : rig->server.endpoint;
+    options.connect_timeout_seconds = 30;
+    assert_ok(replayd_client_open(&options, &own.client, &test_error));
+    assert_ok(replayd_table_open(own.client, "train", NULL, &own.table, &test_error));
+    replayd_client_close(own.client); /* the table keeps it */
+    return own;
+}
+
+static void *act(void *argument)
+{
+    struct crowd *crowd = argument;
+    int64_t actor = crowd->next_actor++;
+    struct rig own = connect_again(crowd->rig, actor % 2);
+    replayd_writer *writer = rig_writer(&own);
+    replayd_table_close(own.table);
+    for (int64_t first = actor * 10000; first < actor * 10000 + ACTOR_STEPS; first += 50) {
+        write_episode(writer, first, first + 49, REPLAYD_TERMINATED);
+        if (first % 150 == 0)
+            assert_ok(replayd_writer_flush(writer, &test_error));
+    }
+    assert_ok(replayd_writer_close(writer, &test_error));
+    crowd->actors_done++;
+    return NULL;
+}
+
+static void *learn(void *argument)
+{
+    struct crowd *crowd = argument;
+    struct rig own = connect_again(crowd->rig, false);
+    replayd_sampler_options options = window_options(16, 20);
+    options.prefetch = 2;
+    options.seeded = false;
+    replayd_sampler *sampler = rig_sampler(&own, options);
+    do {
+        replayd_batch_release(next_checked(sampler), NULL);
+        assert_true(rig_stats(&own).items <= 400);
+    } while (crowd->actors_done < ACTORS);
+    replayd_sampler_close(sampler);
+    replayd_table_close(own.table);
+    return NULL;
+}
+
+TEST(no_row_is_mixed_while_many_clients_write_evict_and_sample_over_ipc_and_tcp)
+{
+    struct rig rig = {0};
+    rig_start(&rig, 400, "--listen", "tcp://localhost:*", "--ram-gb", "0.0625");
+    assert_contains(rig.server.endpoint, "tcp://127.0.0.1:");
+    struct crowd crowd = {&rig};
+    pthread_t threads[ACTORS + LEARNERS];
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        assert_int_equal(pthread_create(&threads[i], NULL, i < LEARNERS ? learn : act, &crowd), 0);
+    for (size_t i = 0; i < COUNT_OF(threads); i++)
+        pthread_join(threads[i], NULL);
+    assert_int_equal(rig_stats(&rig).inserts, ACTORS * ACTOR_STEPS);
+    assert_int_equal(rig_stats(&rig).items, 400);
+    rig_stop(&rig);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(suspended_learners_do_not_hold_up_the_others),
+        cmocka_unit_test(
+            no_row_is_mixed_while_many_clients_write_evict_and_sample_over_ipc_and_tcp),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
