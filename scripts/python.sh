@@ -10,6 +10,10 @@ python_environment() {
     local environment=build/python/$1
     cmp -s pyproject.toml "$environment/pyproject.toml" && return
     need_packages python3-dev python3-venv
+    if ! "$PYTHON" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+        say "the package needs Python 3.11 or newer; name one with PYTHON=python3.11"
+        exit 1
+    fi
     say "installing the Python packages of the group \"$1\" in $environment"
     "$PYTHON" -m venv "$environment"
     "$environment/bin/python" -m pip install --quiet --upgrade 'pip>=25.1' # for --group

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from replayd import DeviceArray
+
 FOLDER = Path(__file__).parents[2] / "build/tests/stand-in"
 
 _NON_BLOCKING = 1
@@ -77,23 +79,20 @@ class Stream:
             self.synchronize()
 
 
-class OnHost:
-    """A DeviceArray whose capsules point at a copy on the host, but are otherwise untouched.
+def export_from_host():
+    """From now on, capsules point at a copy on the host, but are otherwise untouched.
 
     That lets a real consumer judge their layout, and call their deleter.
     """
+    stream, export = Stream(), DeviceArray.__dlpack__
 
-    def __init__(self, array, stream):
-        self._array = array
-        self._stream = stream
-
-    def __dlpack_device__(self):
-        return _DLPACK_CPU, 0
-
-    def __dlpack__(self, *, max_version=None, **_):
-        capsule = self._array.__dlpack__(stream=self._stream.address, max_version=max_version)
-        copy = self._stream.read(capsule, self._array)
-        self._stream.synchronize()
+    def export_copy(array, *, max_version=None, **_):
+        capsule = export(array, stream=stream.address, max_version=max_version)
+        copy = stream.read(capsule, array)
+        stream.synchronize()
         tensor = tensor_in(capsule)
         tensor.data, tensor.device_type = copy.ctypes.data, _DLPACK_CPU
         return capsule
+
+    DeviceArray.__dlpack__ = export_copy
+    DeviceArray.__dlpack_device__ = lambda _: (_DLPACK_CPU, 0)

@@ -7,34 +7,37 @@ import numpy as np
 import pytest
 
 import replayd
-from stand_in import OnHost, Stream, tensor_in
+from stand_in import Stream, export_from_host, tensor_in
 from support import FLAGS, NUMPY_DTYPES, fill, in_new_process, round_trip
 
 pytestmark = pytest.mark.usefixtures("stand_in_gpu")
 
 
-class Unversioned(OnHost):
-    def __dlpack__(self, **_):
-        return super().__dlpack__()
+class Unversioned:
+    """Asks for the capsule that JAX takes."""
+
+    def __init__(self, array):
+        self.__dlpack__ = lambda **_: array.__dlpack__()
+        self.__dlpack_device__ = array.__dlpack_device__
 
 
-def check_numpy_reads(table, exporter):
-    stream = Stream()
+def check_numpy_reads(table):
+    export_from_host()
     expected = next(table.windows(2, 1, seed=0))
     batch = next(table.windows(2, 1, seed=0, device="cuda:0"))
     pairs = [(batch[name], expected[name]) for name in expected]
     pairs += [(getattr(batch, flag), getattr(expected, flag)) for flag in FLAGS]
     for array, host in pairs:
         assert (array.shape, array.dtype) == (host.shape, host.dtype)
-        np.testing.assert_array_equal(np.from_dlpack(exporter(array, stream)), host, strict=True)
+        np.testing.assert_array_equal(np.from_dlpack(array), host, strict=True)
+        np.testing.assert_array_equal(np.from_dlpack(Unversioned(array)), host, strict=True)
     np.testing.assert_array_equal(batch.ids, expected.ids, strict=True)
 
 
-@pytest.mark.parametrize("exporter", [OnHost, Unversioned])
-def test_numpy_understands_the_capsules_of_every_dtype(table, exporter):
+def test_numpy_understands_the_capsules_of_every_dtype(table):
     values = np.arange(12).reshape(3, 4)
     round_trip(table, {dtype: values.astype(dtype) for dtype in NUMPY_DTYPES})
-    in_new_process(check_numpy_reads, table, exporter)
+    in_new_process(check_numpy_reads, table)
 
 
 def check_stalled_consumer(table):
@@ -59,14 +62,14 @@ def test_a_stream_that_lags_reads_each_batch_after_its_upload_and_before_the_nex
 
 
 def check_slots(table):
-    stream = Stream()
+    export_from_host()
     sampler = table.windows(4, 3, device="cuda:0", prefetch=0, slots=1)
     for hold in (
         lambda array: array,
         lambda array: array.__dlpack__(),
-        lambda array: array.__dlpack__(stream=-1, max_version=(1, 0)),
-        lambda array: np.from_dlpack(OnHost(array, stream)),
-        lambda array: np.from_dlpack(Unversioned(array, stream)),
+        lambda array: array.__dlpack__(max_version=(1, 0)),
+        np.from_dlpack,
+        lambda array: np.from_dlpack(Unversioned(array)),
     ):
         holder = hold(next(sampler)["k"])
         with pytest.raises(replayd.InvalidError, match="slot"):
@@ -96,7 +99,7 @@ def check_requests(table):
     tensor = tensor_in(capsule)
     assert (tensor.device_type, tensor.ordinal, tensor.data % 256) == (2, 1, 0)
     assert '"dltensor_versioned"' in repr(capsule)
-    assert '"dltensor"' in repr(array.__dlpack__(max_version=(0, 8)))
+    assert '"dltensor"' in repr(array.__dlpack__(stream=-1, max_version=(0, 8)))
     for request in ({"copy": True}, {"dl_device": (1, 0)}, {"stream": 2}):
         with pytest.raises(BufferError):
             array.__dlpack__(**request)

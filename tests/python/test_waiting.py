@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import replayd
-from support import fill, frozen, is_whole, wait_until
+from support import episodes, fill, frozen, is_whole, wait_until
 
 FOR_EVER = math.inf
 
@@ -117,20 +117,18 @@ def test_ctrl_c_interrupts_a_flush_and_loses_nothing(server, table):
             writer.append({"k": 2})
             with ctrl_c():
                 writer.flush()
-    assert len(table) == 3
+    assert episodes(table, "k") == [([0, 1, 2], "truncated")]
 
 
-def test_ctrl_c_interrupts_a_wait_for_room(server, new_table):
-    table = new_table(fields={"noise": ("uint8", 1 << 16)})
-    step = {"noise": np.random.default_rng(0).integers(0, 256, 1 << 16, np.uint8)}
-    with table.writer(queue_bytes=1 << 20, timeout=FOR_EVER) as writer:
-        writer.append(step)
-        appended = 1
-        with frozen(server), ctrl_c():
-            while True:
-                writer.append(step)
-                appended += 1
-    assert len(table) == appended
+def test_ctrl_c_interrupts_a_wait_for_room_and_appends_nothing(server, new_table):
+    table = new_table(fields={"k": ("int64", ())})
+    with table.writer(queue_bytes=1, timeout=FOR_EVER) as writer:
+        with frozen(server):
+            writer.append({"k": 0})
+            with ctrl_c():
+                writer.append({"k": 1})
+        writer.append({"k": 2})
+    assert episodes(table, "k") == [([0, 2], "truncated")]
 
 
 def test_a_close_that_cannot_flush_says_so(server, table):

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from stand_in import OnHost, Stream
+from stand_in import export_from_host
 from support import NUMPY_DTYPES, fill, in_new_process, is_whole, round_trip
 
 DTYPES = [dtype for dtype in [*NUMPY_DTYPES, "bfloat16"] if not dtype.endswith("64")]
@@ -47,18 +47,21 @@ def test_arrays_are_safe_to_keep(table):
         assert batch["k"].tolist() == expected["k"].tolist()
 
 
-def check_capsules(table):
-    stream = Stream()
-    batch = next(table.windows(1, 1, device="cuda:0"))
-    for name, array in arrays().items():
-        taken = jnp.from_dlpack(OnHost(batch[name], stream))
-        np.testing.assert_array_equal(taken[0, 0], array, strict=True)
+def check_gpu_batches(table):
+    export_from_host()
+    sampler = table.windows(1, 1, device="cuda:0")
+    for batch in [batch.jax() for batch in itertools.islice(sampler, 20)]:
+        assert batch.is_first.tolist() == [[True]]
+        for name, array in arrays().items():
+            np.testing.assert_array_equal(batch[name][0, 0], array, strict=True)
 
 
-def test_jax_understands_the_capsules_of_every_dtype(table, stand_in_gpu, monkeypatch):
+def test_gpu_batches_of_every_dtype_become_copies_that_hold_no_slot(
+    table, stand_in_gpu, monkeypatch
+):
     round_trip(table, arrays())
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    in_new_process(check_capsules, table)
+    in_new_process(check_gpu_batches, table)
 
 
 def test_arrays_on_a_real_gpu_are_safe_to_keep(table):

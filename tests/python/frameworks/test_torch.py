@@ -7,7 +7,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset
 
 import replayd
-from stand_in import OnHost, Stream
+from stand_in import export_from_host
 from support import FLAGS, NUMPY_DTYPES, fill, in_new_process, is_whole, round_trip
 
 DTYPES = [getattr(torch, name) for name in [*NUMPY_DTYPES, "bfloat16"]]
@@ -80,16 +80,18 @@ def test_the_workers_of_learners_with_neighbouring_seeds_draw_different_batches(
     assert not draws(0) & draws(1)
 
 
-def check_capsules(table):
-    stream = Stream()
-    batch = next(table.windows(1, 1, device="cuda:0"))
-    for name, tensor in TENSORS.items():
-        assert_same(torch.from_dlpack(OnHost(batch[name], stream))[0, 0], tensor)
+def check_gpu_batches(table):
+    export_from_host()
+    sampler = table.windows(1, 1, device="cuda:0", prefetch=0, slots=1)
+    for batch in [next(sampler).torch() for _ in range(3)]:
+        assert batch.is_first.tolist() == [[True]]
+        for name, tensor in TENSORS.items():
+            assert_same(batch[name][0, 0], tensor)
 
 
-def test_pytorch_understands_the_capsules_of_every_dtype(table, stand_in_gpu):
+def test_gpu_batches_of_every_dtype_become_copies_that_hold_no_slot(table, stand_in_gpu):
     round_trip(table, TENSORS)
-    in_new_process(check_capsules, table)
+    in_new_process(check_gpu_batches, table)
 
 
 def check_real_gpu(table):

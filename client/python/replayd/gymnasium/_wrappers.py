@@ -121,6 +121,9 @@ class RecordVectorEpisodes(VectorWrapper):
         finally:
             self.env.close(**keywords)
 
+    def __del__(self) -> None:
+        """Gymnasium up to 1.2 would call `close` here, even if `__init__` has raised."""
+
     def _before_resets(
         self, current: Fields, done: Mask, info: dict[str, Any]
     ) -> tuple[Fields, Mask]:
