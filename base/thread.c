@@ -27,6 +27,12 @@ replayd_status thread_start(pthread_t *thread, const char *name, void *(*run)(vo
     return REPLAYD_OK;
 }
 
+void thread_defer_to_others(void)
+{
+    if (sched_getscheduler(0) == SCHED_OTHER)
+        sched_setscheduler(0, SCHED_BATCH, &(struct sched_param){0});
+}
+
 unsigned thread_cores(void)
 {
     cpu_set_t cores;

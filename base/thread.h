@@ -13,6 +13,10 @@ double clock_now(void);
 replayd_status thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                             void *argument, replayd_error *error);
 
+/* Keeps this thread, when woken, from taking the core of the thread that woke it. Its share of the
+ * CPU stays the same. */
+void thread_defer_to_others(void);
+
 /* The cores that this process may run on. */
 unsigned thread_cores(void);
 

@@ -60,6 +60,7 @@ static void *run_worker(void *argument)
 {
     struct worker *worker = argument;
     struct pool *pool = worker->pool;
+    thread_defer_to_others();
     pthread_mutex_lock(&pool->lock);
     while (!pool->closing) {
         double next_due = release_timed(pool);

@@ -120,9 +120,15 @@ size_t slice_ranges(const struct schema *schema, const struct field_set *fields,
                     const struct slice *slice, struct span directory, uint32_t chunk_bytes,
                     struct byte_range *ranges);
 
+/* Where decoded rows go, and how: memcpy or its like. */
+struct row_sink {
+    uint8_t *rows;
+    void *(*copy)(void *to, const void *from, size_t size);
+};
+
 /* Takes one field's part of those ranges from `in`, and decodes the slice's rows into `out`. False
  * if it is damaged. */
 bool slice_decode_field(struct codec *codec, const struct schema *schema, size_t index,
-                        const struct slice *slice, struct span *in, uint8_t *out);
+                        const struct slice *slice, struct span *in, struct row_sink out);
 
 #endif

@@ -1,7 +1,5 @@
 /* Decoding a slice. Blocks are opened in the codec's scratch, right behind their key, and copied
  * from there: that beats decoding in place with a distant dictionary, copy included. */
-#include <string.h>
-
 #include "proto/chunk.h"
 
 struct band {
@@ -20,23 +18,26 @@ static struct band take_band(const struct field *field, const struct slice *slic
 
 /* Copies the rows of `band` that the slice covers, from one decoded stripe. */
 static void copy_rows(const struct field *field, const struct slice *slice, struct rows band,
-                      const uint8_t *raw, size_t width, uint8_t *out)
+                      uint32_t stripe, const uint8_t *raw, struct row_sink sink)
 {
     size_t from = max_u64(band.from, slice->rows.from), to = min_u64(band.to, slice->rows.to);
     if (from >= to)
         return;
+    size_t width = field_stripe_bytes(field, stripe);
     raw += (from - band.from) * width;
-    out += (from - slice->rows.from) * field->bytes;
+    uint8_t *out =
+        sink.rows + (from - slice->rows.from) * field->bytes + (size_t)stripe * field->stripe_bytes;
     if (width == field->bytes)
-        memcpy(out, raw, (to - from) * width);
+        sink.copy(out, raw, (to - from) * width);
     else
         for (size_t row = 0; row < to - from; row++)
-            memcpy(out + row * field->bytes, raw + row * width, width);
+            sink.copy(out + row * field->bytes, raw + row * width, width);
 }
 
 /* Decodes one band, and after it any that have it as their key. */
 static bool decode_group(struct codec *codec, const struct field *field, uint32_t index,
-                         const struct slice *slice, struct band *bands, size_t count, uint8_t *out)
+                         const struct slice *slice, struct band *bands, size_t count,
+                         struct row_sink out)
 {
     for (uint32_t stripe = 0; stripe < field_stripes(field); stripe++) {
         size_t width = field_stripe_bytes(field, stripe);
@@ -48,14 +49,14 @@ static bool decode_group(struct codec *codec, const struct field *field, uint32_
             uint8_t *raw = codec_scratch(codec) + key_size;
             if (!block_decode(&block, place, raw, (rows.to - rows.from) * width, key_size))
                 return false;
-            copy_rows(field, slice, rows, raw, width, out + (size_t)stripe * field->stripe_bytes);
+            copy_rows(field, slice, rows, stripe, raw, out);
         }
     }
     return true;
 }
 
 bool slice_decode_field(struct codec *codec, const struct schema *schema, size_t index,
-                        const struct slice *slice, struct span *in, uint8_t *out)
+                        const struct slice *slice, struct span *in, struct row_sink out)
 {
     const struct field *field = &schema->fields[index];
     uint32_t next = field_band_of_row(field, slice->rows.from);

@@ -4,7 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/copy.h"
+
 #define BYTES_WORTH_A_THREAD (512 * KB)
+#define CACHED_BATCH_BYTES (4 * MB) /* larger batches push each other out of the cache */
 
 enum { STORE_ID_BYTES = 6, STREAM_ID_BYTES = 8, POSITION_BYTES = 6 };
 
@@ -59,10 +62,13 @@ static bool decode_slice(const struct decoder *decoder, struct codec *codec,
     const struct schema *schema = decoder->table->schema;
     size_t step = slice->draw * decoder->length + slice->offset;
     struct span blocks = slice->blocks;
+    void *(*copy)(void *, const void *, size_t) =
+        decoder->layout->host_bytes > CACHED_BATCH_BYTES ? copy_around_cache : memcpy;
     for (size_t i = 0; i < decoder->layout->field_count; i++) {
         const struct layout_entry *entry = &decoder->layout->entries[i];
         uint8_t *out = decoder->batch + entry->offset + step * schema->fields[entry->field].bytes;
-        if (!slice_decode_field(codec, schema, entry->field, &slice->slice, &blocks, out))
+        if (!slice_decode_field(codec, schema, entry->field, &slice->slice, &blocks,
+                                (struct row_sink){out, copy}))
             return false;
     }
     write_info(decoder, slice, step);
@@ -74,6 +80,7 @@ static void decode_some(struct decoder *decoder, struct codec *codec)
     for (size_t i; (i = decoder->next++) < decoder->count;)
         if (!decode_slice(decoder, codec, &decoder->slices[i]))
             decoder->damaged = &decoder->slices[i];
+    copy_around_cache_end();
 }
 
 static void run_helper(struct task *task, struct codec *codec)

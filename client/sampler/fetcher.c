@@ -97,6 +97,7 @@ static replayd_status fill(struct fetcher *fetcher, replayd_batch *batch, replay
 static void *run(void *argument)
 {
     struct fetcher *fetcher = argument;
+    thread_defer_to_others();
     for (replayd_batch *batch; (batch = ring_claim(fetcher->ring));) {
         batch->status = fill(fetcher, batch, &batch->error);
         ring_publish(batch);

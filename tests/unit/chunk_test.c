@@ -1,6 +1,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/copy.h"
 #include "base/random.h"
 #include "proto/chunk_builder.h"
 #include "tests/support/test.h"
@@ -76,7 +77,9 @@ static size_t fetch(const struct built *built, struct slice slice, unsigned fiel
         if (!field_set_has(&set, i))
             continue;
         uint8_t *out = malloc((slice.rows.to - slice.rows.from) * field->bytes);
-        whole = slice_decode_field(built->codec, schema, i, &slice, &in, out);
+        whole = slice_decode_field(
+            built->codec, schema, i, &slice, &in,
+            (struct row_sink){out, slice.rows.to % 2 ? memcpy : copy_around_cache});
         for (uint32_t row = slice.rows.from; row < slice.rows.to && whole; row++)
             assert_true(!memcmp(out + (row - slice.rows.from) * field->bytes,
                                 built->steps + row * schema->step_bytes + field->offset,

@@ -1,0 +1,12 @@
+/* Copies that go around the cache, for output too large to be found there again. They save reading
+ * each line before it is overwritten, and leave the cache to the data that is in use. */
+#ifndef BASE_COPY_H
+#define BASE_COPY_H
+
+#include <stddef.h>
+
+/* Like memcpy, but other threads may see the bytes only after copy_around_cache_end. */
+void *copy_around_cache(void *to, const void *from, size_t size);
+void copy_around_cache_end(void);
+
+#endif
