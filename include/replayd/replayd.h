@@ -133,19 +133,57 @@ typedef struct replayd_table replayd_table;
 
 #define REPLAYD_UNLIMITED INT64_MAX
 
-/* An option left unset keeps the value that an existing table has. */
+typedef enum replayd_when_full {
+    REPLAYD_FULL_EVICT = 0, /* the oldest steps leave */
+    REPLAYD_FULL_WAIT = 1,  /* appends wait for room */
+    REPLAYD_FULL_ERROR = 2  /* appends fail with REPLAYD_FULL */
+} replayd_when_full;
+
+typedef enum replayd_reward_timing {
+    REPLAYD_REWARD_AFTER_ACTION = 0,    /* row t holds the reward for action t */
+    REPLAYD_REWARD_WITH_OBSERVATION = 1 /* row t + 1 does, as in Dreamer */
+} replayd_reward_timing;
+
+/* A list of field names. */
+typedef struct replayd_names {
+    const char *const *names;
+    size_t count;
+} replayd_names;
+
+/* An option left unset (REPLAYD_UNSET, or NULL) keeps the value that an existing table has, and in
+ * a new table has the value in brackets. */
 typedef struct replayd_table_options {
     size_t size;
-    const replayd_array *fields; /* in any order; unset (NULL): taken from the first step */
+    bool create;   /* false: REPLAYD_NOT_FOUND unless the table exists */
+    bool exist_ok; /* false: REPLAYD_EXISTS if it does */
+
+    /* Fixed when the table is made. */
+    const replayd_array *fields; /* in any order [taken from the first step] */
     size_t field_count;
-    bool create;      /* false: REPLAYD_NOT_FOUND unless the table exists */
-    bool exist_ok;    /* false: REPLAYD_EXISTS if it does */
-    int64_t capacity; /* in steps, exact; a new table with none has REPLAYD_UNLIMITED */
+    replayd_names mutable_fields; /* those that replayd_table_update may rewrite [none] */
+    /* These are kept only where a step's position in its stream is a multiple of `keep_every`, and
+     * read as zeros elsewhere. Windows and transitions then start only on such steps. [none, 1] */
+    replayd_names sparse_fields;
+    int64_t keep_every;
+    int64_t reward_timing; /* a replayd_reward_timing [REPLAYD_REWARD_AFTER_ACTION] */
+    int64_t prioritized;   /* 1 if it keeps a priority for each step [0] */
+    double alpha;          /* steps are drawn in proportion to priority^alpha [0.6] */
+
+    /* Limits, which replayd_table_configure can change. */
+    int64_t capacity;  /* in steps, exact [REPLAYD_UNLIMITED] */
+    int64_t when_full; /* a replayd_when_full [REPLAYD_FULL_EVICT] */
+    int64_t min_size;  /* samplers wait while it has fewer steps [0] */
+    /* Steps to be sampled for each one appended beyond `min_size`. Whichever side gets ahead of
+     * that by `tolerance` sampled steps waits for the other. [INFINITY: no ratio; 16,384] */
+    double samples_per_insert;
+    double tolerance;
 } replayd_table_options;
 
 #define REPLAYD_TABLE_OPTIONS_INIT                                                                 \
     {                                                                                              \
-        sizeof(replayd_table_options), NULL, 0, true, true, REPLAYD_UNSET                          \
+        sizeof(replayd_table_options), true, true, NULL, 0, {NULL, 0}, {NULL, 0}, REPLAYD_UNSET,   \
+            REPLAYD_UNSET, REPLAYD_UNSET, REPLAYD_UNSET, REPLAYD_UNSET, REPLAYD_UNSET,             \
+            REPLAYD_UNSET, REPLAYD_UNSET, REPLAYD_UNSET                                            \
     }
 
 /* Opens `name`, creating it if needed; never wipes it. An option that conflicts with an existing
@@ -167,19 +205,45 @@ REPLAYD_API replayd_status replayd_table_fields(replayd_table *table, const repl
 /* Evicts every step, durably. The schema, the limits and open writers stay. */
 REPLAYD_API replayd_status replayd_table_clear(replayd_table *table, replayd_error *error);
 
+#define REPLAYD_ID_BYTES 20
+
+/* Rewrites mutable fields of `id_count` steps. Each of `values` has the shape [id_count, ...], or
+ * two leading axes that come to as many. Of repeated ids the last wins. An evicted step is counted
+ * as stale and ignored.
+ *
+ * This and replayd_table_update_priorities return once the update is queued, and wait only if many
+ * are. Updates through one client take effect in their order, soon; if the server refuses one, a
+ * later update or flush says so. They reach the disk within minutes, at a flush or at a clean stop.
+ * A crash before that leaves each field of each step with an older, whole value. */
+REPLAYD_API replayd_status replayd_table_update(replayd_table *table, const uint8_t *ids,
+                                                size_t id_count, const replayd_array *values,
+                                                size_t count, replayd_error *error);
+
+/* Sets a priority for each id. One that is negative or not finite fails the whole call. A new step
+ * has the highest priority that any has had, and a step with priority 0 is never drawn. */
+REPLAYD_API replayd_status replayd_table_update_priorities(replayd_table *table, const uint8_t *ids,
+                                                           size_t id_count,
+                                                           const double *priorities,
+                                                           replayd_error *error);
+
+/* Returns when the updates made through this handle have taken effect, and they, the priorities and
+ * the counters are durable. Writers have their own flush. */
+REPLAYD_API replayd_status replayd_table_flush(replayd_table *table, replayd_error *error);
+
 /* The figures of the server's status line. A GB is 2^30 bytes. */
 typedef struct replayd_stats {
     size_t size;
     /* This table. */
-    int64_t items;        /* steps that can be sampled */
-    int64_t episodes;     /* that have at least one such step, finished or not */
-    int64_t capacity;     /* in steps, or REPLAYD_UNLIMITED */
-    int64_t raw_bytes;    /* of those steps, uncompressed */
-    int64_t stored_bytes; /* of those steps in the store, in whole pages, with their records */
-    int64_t inserts;      /* steps ever inserted */
-    int64_t samples;      /* steps ever sent to samplers, prefetched ones included */
-    double items_per_gb;  /* items over stored_bytes */
-    double compression;   /* raw_bytes over stored_bytes */
+    int64_t items;         /* steps that can be sampled */
+    int64_t episodes;      /* that have at least one such step, finished or not */
+    int64_t capacity;      /* in steps, or REPLAYD_UNLIMITED */
+    int64_t raw_bytes;     /* of those steps, uncompressed */
+    int64_t stored_bytes;  /* of those steps in the store, in whole pages, with their records */
+    int64_t inserts;       /* steps ever inserted */
+    int64_t samples;       /* steps of windows, or transitions, ever drawn; prefetched ones too */
+    int64_t stale_updates; /* of fields or priorities, whose step had been evicted */
+    double items_per_gb;   /* items over stored_bytes */
+    double compression;    /* raw_bytes over stored_bytes */
     double inserts_per_second;
     double samples_per_second;
     /* The whole server. */
@@ -187,12 +251,14 @@ typedef struct replayd_stats {
     int64_t ram_budget_bytes;
     int64_t disk_bytes; /* the data file */
     int64_t disk_budget_bytes;
+    double disk_write_bytes_per_day; /* at the rate of the last 5 to 10 minutes */
 } replayd_stats;
 
 /* Fills `*stats`, whose `size` the caller sets: replayd_stats stats = {.size = sizeof stats}; */
 REPLAYD_API replayd_status replayd_table_stats(replayd_table *table, replayd_stats *stats,
                                                replayd_error *error);
 
+/* Waits for queued updates to take effect, up to the client's timeout. */
 REPLAYD_API void replayd_table_close(replayd_table *table);
 
 /* ---- Writers ------------------------------------------------------------------------------- */
@@ -218,6 +284,8 @@ typedef struct replayd_writer_options {
     /* Unset: one stream. N: a vector writer, whose arrays have an axis of N before a field's. */
     int64_t streams;
     replayd_compression compression;
+    bool paced; /* false, as for an import: samples_per_insert neither counts its steps nor holds it
+                   back */
     double flush_seconds;   /* steps are flushed at most this long after they are appended */
     double timeout_seconds; /* how long a call waits for room in the queue, or for a flush */
     int64_t queue_bytes;    /* of steps not yet durable, past which a call waits */
@@ -225,7 +293,7 @@ typedef struct replayd_writer_options {
 
 #define REPLAYD_WRITER_OPTIONS_INIT                                                                \
     {                                                                                              \
-        sizeof(replayd_writer_options), REPLAYD_UNSET, REPLAYD_COMPRESSION_AUTO, 0.1, 60.0,        \
+        sizeof(replayd_writer_options), REPLAYD_UNSET, REPLAYD_COMPRESSION_AUTO, true, 0.1, 60.0,  \
             64 << 20                                                                               \
     }
 
@@ -236,7 +304,8 @@ REPLAYD_API replayd_status replayd_writer_open(replayd_table *table,
 /* Appends one step: an array for each field, in any order, with the field's dtype and shape. Row t
  * holds observation t, the action taken from it and the reward for that action. The first step of
  * a table with no schema gives it one. `mask` has a flag for each stream and selects those that
- * take part; NULL selects all. On failure nothing is appended. */
+ * take part; NULL selects all. On failure nothing is appended. On a table with a ratio, or one that
+ * does not evict, it first asks the server for room. */
 REPLAYD_API replayd_status replayd_writer_append(replayd_writer *writer, const replayd_array *step,
                                                  size_t count, const bool *mask,
                                                  replayd_error *error);
@@ -263,20 +332,67 @@ REPLAYD_API replayd_status replayd_writer_close(replayd_writer *writer, replayd_
 
 /* ---- Samplers ------------------------------------------------------------------------------ */
 
-/* An endless source of batches of windows, each drawn uniformly from all valid ones. A window is
- * `length` consecutive steps of one stream. Batches are fetched, decoded and uploaded ahead. */
+/* An endless source of batches of windows or of transitions, fetched, decoded and uploaded ahead.
+ */
 typedef struct replayd_sampler replayd_sampler;
 typedef struct replayd_batch replayd_batch;
+
+typedef enum replayd_order {
+    REPLAYD_ORDER_UNIFORM = 0, /* every valid window or transition is equally likely */
+    /* In proportion to the priority^alpha of its first step. It waits while all of those are 0. */
+    REPLAYD_ORDER_PRIORITIZED = 1,
+    /* Each one inserted since the server started, once and oldest first; uniform when none is new.
+     */
+    REPLAYD_ORDER_ONLINE = 2,
+    /* A queue: each goes to one sampler, oldest first, and its steps are then freed. What a sampler
+     * had only prefetched when it closed, died or lost its server is delivered again. While the
+     * server runs, a table that has been sampled this way makes appends wait rather than evict. */
+    REPLAYD_ORDER_FIFO = 3
+} replayd_order;
+
+/* What a stack has in place of frames from before its episode. */
+typedef enum replayd_padding {
+    REPLAYD_PADDING_REPEAT = 0, /* the episode's first frame */
+    REPLAYD_PADDING_ZERO = 1
+} replayd_padding;
+
+typedef struct replayd_first_rows {
+    const char *field;
+    int64_t rows;
+} replayd_first_rows;
 
 typedef struct replayd_sampler_options {
     size_t size;
     int64_t batch_size;
+    replayd_names fields; /* to fetch; NULL: all */
+    replayd_order order;
+    bool seeded;   /* false: `seed` is replaced by entropy */
+    uint64_t seed; /* the same seed draws the same batches from an unchanged table */
+    double beta;   /* of the prioritized order's weights */
+    /* Online and fifo: from one start to the next; unset, `length`, or 1 for transitions.
+     * Otherwise: starts are at multiples of it in their stream; unset, 1. */
+    int64_t stride;
+
+    /* Windows, of `length` consecutive steps of one stream: arrays are [batch_size, length, ...].
+     */
     int64_t length;
-    bool cross_episodes;       /* let a window run on into its stream's next episode */
-    bool seeded;               /* false: `seed` is replaced by entropy */
-    uint64_t seed;             /* the same seed draws the same batches from an unchanged table */
-    const char *const *fields; /* the names to fetch; NULL: all */
-    size_t field_count;
+    bool cross_episodes;                  /* let a window run on into its stream's next episode */
+    const replayd_first_rows *first_rows; /* fields to fetch for only so many rows of each window */
+    size_t first_rows_count;
+
+    /* Transitions, if `observations` is given: arrays are [batch_size, ...], of the step that the
+     * action was taken from. A transition takes `n_step` steps, or fewer where its episode ends; in
+     * an open episode it waits for all of them. */
+    replayd_names observations; /* these come with their successors: replayd_batch_next_fields */
+    const char *reward; /* comes as the discounted sum over those steps, in float32 unless it is
+                           float64; may be NULL */
+    int64_t n_step;
+    double gamma;
+    /* Set: observations are [batch_size, stack, ...], the newest last. A stack that would reach
+     * evicted frames is not drawn. */
+    int64_t stack;
+    replayd_padding padding;
+
     /* "cuda:N": batches are decoded into pinned memory and uploaded to that GPU.
      * NULL or "cpu": they are ordinary memory, and CUDA is never loaded. */
     const char *device;
@@ -289,7 +405,9 @@ typedef struct replayd_sampler_options {
 
 #define REPLAYD_SAMPLER_OPTIONS_INIT                                                               \
     {                                                                                              \
-        sizeof(replayd_sampler_options), 1, 1, false, false, 0, NULL, 0, NULL, 2, 4, 60.0          \
+        sizeof(replayd_sampler_options), 1, {NULL, 0}, REPLAYD_ORDER_UNIFORM, false, 0, 0.4,       \
+            REPLAYD_UNSET, 1, false, NULL, 0, {NULL, 0}, NULL, 1, 0.99, REPLAYD_UNSET,             \
+            REPLAYD_PADDING_REPEAT, NULL, 2, 4, 60.0                                               \
     }
 
 /* What a sampler with these options would allocate with every slot in use: on the host (pinned, if
@@ -300,6 +418,7 @@ REPLAYD_API replayd_status replayd_sampler_memory(replayd_table *table,
                                                   int64_t *host_bytes, int64_t *device_bytes,
                                                   replayd_error *error);
 
+/* Refuses a request that the table can never meet. */
 REPLAYD_API replayd_status replayd_sampler_open(replayd_table *table,
                                                 const replayd_sampler_options *options,
                                                 replayd_sampler **sampler, replayd_error *error);
@@ -309,12 +428,16 @@ REPLAYD_API replayd_status replayd_sampler_open(replayd_table *table,
 REPLAYD_API replayd_status replayd_sampler_next(replayd_sampler *sampler, void *stream,
                                                 replayd_batch **batch, replayd_error *error);
 
+/* For the batches drawn from now on; those already prefetched keep their weights. */
+REPLAYD_API replayd_status replayd_sampler_set_beta(replayd_sampler *sampler, double beta,
+                                                    replayd_error *error);
+
 /* Batches that the caller holds stay valid until they are released. */
 REPLAYD_API void replayd_sampler_close(replayd_sampler *sampler);
 
 /* ---- Batches ------------------------------------------------------------------------------- */
 
-/* A batch's arrays have the shape [batch_size, length, ...], are aligned to 256 bytes, and are the
+/* A batch's arrays are aligned to 256 bytes, and are the
  * caller's to read or overwrite until it is released. They lie on the sampler's device. */
 
 /* The fetched fields, in the order of their names. */
@@ -323,15 +446,24 @@ REPLAYD_API const replayd_array *replayd_batch_fields(const replayd_batch *batch
 /* One of them; NULL if it was not fetched. */
 REPLAYD_API const replayd_array *replayd_batch_field(const replayd_batch *batch, const char *name);
 
-#define REPLAYD_ID_BYTES 20
+/* The successors of a transition's observations, in the order of their names; none for windows.
+ * They are zeros if the episode terminated there with no `final`. */
+REPLAYD_API const replayd_array *replayd_batch_next_fields(const replayd_batch *batch,
+                                                           size_t *count);
 
-/* What replayd knows of each step, apart from its fields. */
+/* What replayd knows of a batch, apart from its fields. */
 typedef enum replayd_info {
+    /* For each step of a window, or the first of a transition: */
     REPLAYD_IDS = 0,         /* uint8[20] that names the step for ever; always on the host */
     REPLAYD_IS_FIRST = 1,    /* bool: the first row of its episode */
     REPLAYD_IS_LAST = 2,     /* bool: the last row of its episode */
     REPLAYD_IS_TERMINAL = 3, /* bool: the last row of a terminated episode */
-    REPLAYD_HAS_ACTION = 4   /* bool: false only for a row given as `final` */
+    REPLAYD_HAS_ACTION = 4,  /* bool: false only for a row given as `final` */
+    /* float32[batch_size], for transitions: gamma^k for the k steps taken; 0 if they terminated. */
+    REPLAYD_DISCOUNT = 5,
+    /* float32[batch_size], in the prioritized order: */
+    REPLAYD_PROBABILITIES = 6, /* p, with which each was drawn */
+    REPLAYD_WEIGHTS = 7        /* (the least p that is not 0, over its p)^beta */
 } replayd_info;
 
 /* NULL if the batch has no such array. */
@@ -349,6 +481,30 @@ REPLAYD_API replayd_status replayd_batch_share(replayd_batch *batch, void *strea
  * `stream`, and on the streams that the batch was shared with; a failure to arrange that is
  * reported by the sampler's next call. */
 REPLAYD_API void replayd_batch_release(replayd_batch *batch, void *stream);
+
+/* ---- Reading given steps ------------------------------------------------------------------- */
+
+/* Reads a window of `length` steps from each id on, into a host batch of [id_count, length, ...].
+ * `fields` is as for a sampler. REPLAYD_NOT_FOUND if any of those steps is not in the table. It
+ * does not count as sampling. */
+REPLAYD_API replayd_status replayd_table_read(replayd_table *table, const uint8_t *ids,
+                                              size_t id_count, int64_t length, replayd_names fields,
+                                              replayd_batch **batch, replayd_error *error);
+
+/* An episode that has ended and has lost no step. */
+typedef struct replayd_episode {
+    uint8_t first_id[REPLAYD_ID_BYTES];
+    replayd_ending ending;
+    int64_t length; /* in rows */
+    int64_t stream; /* a number that rises with the order in which streams began */
+} replayd_episode;
+
+/* Lists up to `most` of them, stream by stream and in order: from the first, or those that follow
+ * `after`. `*count` is 0 at the end. */
+REPLAYD_API replayd_status replayd_table_episodes(replayd_table *table,
+                                                  const replayd_episode *after,
+                                                  replayd_episode *episodes, size_t most,
+                                                  size_t *count, replayd_error *error);
 
 #ifdef __cplusplus
 }
