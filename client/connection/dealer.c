@@ -20,8 +20,18 @@ static void set_option(struct dealer *dealer, int option, int value)
     INVARIANT(zmq_setsockopt(dealer->socket, option, &value, sizeof value) == 0);
 }
 
+/* ZeroMQ allocates each reply, and glibc would give that memory back to the kernel each time, only
+ * to fault it in again. It keeps twice the largest block that has ever been freed, so show it one.
+ */
+static void keep_reply_memory(void)
+{
+    void *volatile block = malloc(8 * MB);
+    free(block);
+}
+
 replayd_status dealer_open(const char *address, struct dealer **out, replayd_error *error)
 {
+    keep_reply_memory();
     struct dealer *dealer = calloc(1, sizeof *dealer);
     if (!dealer || !(dealer->context = zmq_ctx_new()) ||
         !(dealer->socket = zmq_socket(dealer->context, ZMQ_DEALER))) {

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <zmq.h>
 
 #include "proto/wire.h"
@@ -116,6 +117,16 @@ bool router_receive(struct router *router, uint64_t *peer, struct message *messa
             return true;
         message_close(message);
     }
+}
+
+/* A unix socket takes about 200 KB, and the two sides would wake each other for each such part. tcp
+ * sizes its own buffers. Should the descriptor have been reused by now, no harm is done. */
+void router_widen(struct message *message, uint64_t bytes)
+{
+    int descriptor = zmq_msg_get(inner(message), ZMQ_SRCFD), domain = 0;
+    getsockopt(descriptor, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){sizeof domain});
+    if (domain == AF_UNIX)
+        setsockopt(descriptor, SOL_SOCKET, SO_SNDBUF, &(int){(int)bytes}, sizeof(int));
 }
 
 static bool send_to(struct router *router, uint64_t peer, zmq_msg_t *body)

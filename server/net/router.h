@@ -31,6 +31,9 @@ void router_wait(struct router *router, const int descriptors[2], double seconds
 /* False if no message is waiting. `peer` names the connection that it came by. */
 bool router_receive(struct router *router, uint64_t *peer, struct message *message);
 
+/* Lets the connection that `message` came by take a whole reply of `bytes` at once. */
+void router_widen(struct message *message, uint64_t bytes);
+
 /* Sends a copy. False if the peer has gone, or has left a great many replies unread. */
 bool router_send(struct router *router, uint64_t peer, struct span bytes);
 

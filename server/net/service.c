@@ -99,6 +99,7 @@ static void discard(struct service *service, struct request *request)
 static void welcome(struct service *service, uint64_t peer, struct request *request)
 {
     const struct budget *budget = service->catalog->budget;
+    router_widen(&request->message, budget->part_bytes);
     bool has_room = service->sessions.by_peer.count < budget->sessions;
     struct session *session = has_room ? session_begin(&service->sessions, peer) : NULL;
     request->header =
