@@ -1,10 +1,12 @@
 add_subdirectory(gpu)
 
 add_library(replayd SHARED
-  client.c pool.c table.c wait.c
+  client.c pool.c posts.c table.c update.c wait.c
   connection/address.c connection/connection.c connection/dealer.c
-  sampler/decode.c sampler/fetcher.c sampler/layout.c sampler/ring.c sampler/sampler.c
-  writer/append.c writer/deliver.c writer/encode.c writer/row_queue.c writer/writer.c)
+  sampler/decode.c sampler/derive.c sampler/fetcher.c sampler/gather.c sampler/layout.c
+  sampler/read.c sampler/ring.c sampler/sampler.c
+  writer/admit.c writer/append.c writer/deliver.c writer/encode.c writer/row_queue.c
+  writer/writer.c)
 target_include_directories(replayd INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_link_libraries(replayd PRIVATE proto gpu PkgConfig::zmq)
 target_link_options(replayd PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -39,8 +39,18 @@ replayd_status table_fetch_schema(replayd_table *table, double seconds, replayd_
     return status;
 }
 
+replayd_status table_require_schema(replayd_table *table, replayd_error *error)
+{
+    replayd_status status = table->schema
+                                ? REPLAYD_OK
+                                : table_fetch_schema(table, table->client->timeout_seconds, error);
+    if (status == REPLAYD_OK && !table->schema)
+        return FAIL(error, REPLAYD_NOT_FOUND, "table \"%s\" has never had a step", table->name);
+    return status;
+}
+
 static replayd_status call_open(replayd_table *table, struct wire_open open,
-                                const struct schema *schema, uint32_t *id, replayd_error *error)
+                                const struct schema *schema, bool is_first, replayd_error *error)
 {
     memcpy(open.name, table->name, sizeof open.name);
     open.token = random_entropy();
@@ -52,7 +62,12 @@ static replayd_status call_open(replayd_table *table, struct wire_open open,
     replayd_status status = client_call(table->client, WIRE_TABLE_OPEN, request,
                                         table->client->timeout_seconds, &call, &body, error);
     if (status == REPLAYD_OK) {
-        *id = take_u32(&body);
+        uint32_t id = take_u32(&body);
+        bool prioritized = take_u8(&body);
+        if (is_first) { /* later, other threads may be reading these */
+            table->id = id;
+            table->prioritized = prioritized;
+        }
         status = learn_schema(table, &body, error);
     }
     call_free(call);
@@ -62,52 +77,60 @@ static replayd_status call_open(replayd_table *table, struct wire_open open,
 replayd_status table_offer_schema(replayd_table *table, const struct schema *schema,
                                   replayd_error *error)
 {
-    struct wire_open open = {.exist_ok = true, .limits = {REPLAYD_UNSET}};
-    replayd_status status = call_open(table, open, schema, &(uint32_t){0}, error);
+    struct wire_open open = {.exist_ok = true, .settings = settings_unset()};
+    replayd_status status = call_open(table, open, schema, false, error);
     return status == REPLAYD_OK && !table->schema ? client_malformed_reply(error) : status;
 }
 
+/* The caller frees `lists`, which `settings` borrows from, whatever the result. */
 static replayd_status read_options(const replayd_table_options *given,
-                                   replayd_table_options *options, struct table_limits *limits,
-                                   replayd_error *error)
+                                   replayd_table_options *options, struct settings *settings,
+                                   struct buffer *lists, replayd_error *error)
 {
     *options = (replayd_table_options)REPLAYD_TABLE_OPTIONS_INIT;
     replayd_status status = options_read(options, sizeof *options,
-                                         END_OF(replayd_table_options, capacity), given, error);
-    *limits = (struct table_limits){options->capacity};
-    return status == REPLAYD_OK ? table_limits_check(limits, error) : status;
+                                         END_OF(replayd_table_options, tolerance), given, error);
+    return status == REPLAYD_OK ? settings_from_options(options, settings, lists, error) : status;
+}
+
+static replayd_status open_table(replayd_table *table, const replayd_table_options *given,
+                                 replayd_error *error)
+{
+    replayd_table_options options;
+    struct wire_open open;
+    struct buffer lists = {0};
+    struct schema *schema = NULL;
+    replayd_status status = read_options(given, &options, &open.settings, &lists, error);
+    if (status == REPLAYD_OK && options.fields)
+        status = schema_create(options.fields, options.field_count, 0, &schema, error);
+    open.create = options.create;
+    open.exist_ok = options.exist_ok;
+    if (status == REPLAYD_OK)
+        status = call_open(table, open, schema, true, error);
+    schema_free(schema);
+    buffer_free(&lists);
+    return status;
 }
 
 replayd_status replayd_table_open(replayd_client *client, const char *name,
-                                  const replayd_table_options *given, replayd_table **out,
+                                  const replayd_table_options *options, replayd_table **out,
                                   replayd_error *error)
 {
     *out = NULL;
-    replayd_table_options options;
-    struct table_limits limits;
-    struct schema *schema = NULL;
     replayd_status status = client_check(client, "client", error);
     if (status == REPLAYD_OK)
         status = name_check("table", name, error);
-    if (status == REPLAYD_OK)
-        status = read_options(given, &options, &limits, error);
-    if (status == REPLAYD_OK && options.fields)
-        status = schema_create(options.fields, options.field_count, 0, &schema, error);
     if (status != REPLAYD_OK)
         return status;
     replayd_table *table = calloc(1, sizeof *table);
-    if (!table) {
-        schema_free(schema);
+    if (!table)
         return FAIL_NO_MEMORY(error);
-    }
     table->references = 1;
     table->client = client;
     client->references++;
+    posts_init(&table->posts, client);
     snprintf(table->name, sizeof table->name, "%s", name);
-    struct wire_open open = {
-        .create = options.create, .exist_ok = options.exist_ok, .limits = limits};
-    status = call_open(table, open, schema, &table->id, error);
-    schema_free(schema);
+    status = open_table(table, options, error);
     if (status == REPLAYD_OK)
         *out = table;
     else
@@ -131,17 +154,21 @@ replayd_status replayd_table_configure(replayd_table *table, const replayd_table
                                        replayd_error *error)
 {
     replayd_table_options options;
-    struct table_limits limits;
+    struct settings settings;
+    struct buffer lists = {0};
     replayd_status status = table_check(table, "table", error);
     if (status == REPLAYD_OK)
-        status = read_options(given, &options, &limits, error);
-    if (status != REPLAYD_OK)
-        return status;
-    if (options.fields)
-        return FAIL(error, REPLAYD_INVALID, "a table's fields cannot be changed, only its limits");
-    struct buffer request = table_request(table);
-    table_limits_put(&request, &limits);
-    return command(table, WIRE_TABLE_CONFIGURE, request, error);
+        status = read_options(given, &options, &settings, &lists, error);
+    if (status == REPLAYD_OK && options.fields)
+        status =
+            FAIL(error, REPLAYD_INVALID, "a table's fields cannot be changed, only its limits");
+    if (status == REPLAYD_OK) {
+        struct buffer request = table_request(table);
+        settings_put(&request, &settings);
+        status = command(table, WIRE_TABLE_CONFIGURE, request, error);
+    }
+    buffer_free(&lists);
+    return status;
 }
 
 replayd_status replayd_table_clear(replayd_table *table, replayd_error *error)
@@ -171,7 +198,8 @@ replayd_status replayd_table_stats(replayd_table *table, replayd_stats *stats, r
     replayd_status status = table_check(table, "table", error);
     if (status != REPLAYD_OK)
         return status;
-    if (stats->size < END_OF(replayd_stats, disk_budget_bytes) || stats->size > sizeof *stats)
+    if (stats->size < END_OF(replayd_stats, disk_write_bytes_per_day) ||
+        stats->size > sizeof *stats)
         return FAIL(error, REPLAYD_INVALID,
                     "set stats.size to sizeof stats, from a header no newer than " REPLAYD_VERSION);
     struct call *call;
@@ -191,6 +219,7 @@ void replayd_table_close(replayd_table *table)
 {
     if (!table || is_inherited(table->client->process) || --table->references > 0)
         return;
+    posts_close(&table->posts);
     schema_free(table->schema);
     replayd_client_close(table->client);
     free(table);

@@ -2,12 +2,14 @@
 #ifndef CLIENT_TABLE_H
 #define CLIENT_TABLE_H
 
-#include "client/client.h"
+#include "client/posts.h"
 
 struct replayd_table {
     atomic_size_t references;
     replayd_client *client;
     uint32_t id;
+    bool prioritized;
+    struct posts posts;
     char name[NAME_MAX_BYTES + 1];
     struct schema *_Atomic schema; /* the server's; NULL until it is known, and then for good */
 };
@@ -19,6 +21,9 @@ struct buffer table_request(const replayd_table *table);
 
 /* Asks the server for the schema, which may still be none. */
 replayd_status table_fetch_schema(replayd_table *table, double seconds, replayd_error *error);
+
+/* Fetches it if need be, and fails if there is none. */
+replayd_status table_require_schema(replayd_table *table, replayd_error *error);
 
 /* Gives the table `schema`; fails if it has another by now. */
 replayd_status table_offer_schema(replayd_table *table, const struct schema *schema,

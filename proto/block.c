@@ -9,9 +9,16 @@
 #include <xxh_x86dispatch.h> /* the same hash, with the widest vectors that the CPU has */
 #endif
 
+#include "proto/pack.h"
 #include "proto/schema.h"
 
-enum encoding { ENCODING_RAW = 0, ENCODING_LZ4 = 1 };
+enum encoding {
+    ENCODING_RAW = 0,
+    ENCODING_LZ4 = 1,
+    ENCODING_ONES = 2,
+    ENCODING_HALVES = 3,
+    ENCODING_COUNT
+};
 
 enum {
     BEST_LEVEL = 9, /* higher levels gain 1% for a third of the speed */
@@ -74,18 +81,37 @@ static size_t compress(struct codec *codec, enum effort effort, const char *raw,
     return (size_t)LZ4_compress_fast_continue(&codec->fast, raw, out, size, room, 1);
 }
 
-void block_encode(struct codec *codec, enum effort effort, struct block_place place,
-                  const uint8_t *raw, size_t size, size_t key_size, struct buffer *out)
+/* Encodes into the scratch, and sets `*size` unless the answer is raw. */
+static enum encoding encode(struct codec *codec, enum effort effort, struct block_source source,
+                            size_t *size)
 {
-    INVARIANT(size + key_size <= BLOCK_MAX_BYTES);
-    size_t compressed = size < LEAST_COMPRESSED_BYTES
-                            ? 0
-                            : compress(codec, effort, (const char *)raw, (int)size, (int)key_size);
+    if (source.size < LEAST_COMPRESSED_BYTES)
+        return ENCODING_RAW;
+    bool floats = source.dtype == REPLAYD_FLOAT32;
+    if (floats && (*size = pack_ones(source.raw, source.size, codec->scratch)))
+        return ENCODING_ONES;
+    /* Against a key, lz4 may well do better than a half. */
+    size_t halves = floats ? pack_halves(source.raw, source.size, codec->scratch) : 0;
+    if (halves == 0 || source.key_size > 0)
+        *size = compress(codec, effort, (const char *)source.raw, (int)source.size,
+                         (int)source.key_size);
     /* A saving of less than a sixteenth is not worth the time to decode. */
-    uint8_t encoding =
-        compressed > 0 && compressed <= size - size / 16 ? ENCODING_LZ4 : ENCODING_RAW;
+    if (*size > 0 && *size <= (halves ? halves : source.size - source.size / 16))
+        return ENCODING_LZ4;
+    if (halves > 0 && *size > 0)
+        pack_halves(source.raw, source.size, codec->scratch);
+    *size = halves;
+    return halves > 0 ? ENCODING_HALVES : ENCODING_RAW;
+}
+
+void block_encode(struct codec *codec, enum effort effort, struct block_place place,
+                  struct block_source source, struct buffer *out)
+{
+    INVARIANT(source.size + source.key_size <= BLOCK_MAX_BYTES);
+    size_t size = 0;
+    uint8_t encoding = (uint8_t)encode(codec, effort, source, &size);
     struct span payload =
-        encoding == ENCODING_LZ4 ? span_of(codec->scratch, compressed) : span_of(raw, size);
+        encoding == ENCODING_RAW ? span_of(source.raw, source.size) : span_of(codec->scratch, size);
     put_u32(out, (uint32_t)payload.size << 8 | encoding);
     put_u32(out, block_checksum(encoding, payload, place));
     put_bytes(out, payload.data, payload.size);
@@ -101,7 +127,7 @@ struct block block_take(struct span *in)
 
 bool block_is_whole(const struct block *block, struct block_place place)
 {
-    return block->payload.size > 0 && block->encoding <= ENCODING_LZ4 &&
+    return block->payload.size > 0 && block->encoding < ENCODING_COUNT &&
            block->checksum == block_checksum(block->encoding, block->payload, place);
 }
 
@@ -114,6 +140,10 @@ bool block_decode(const struct block *block, struct block_place place, uint8_t *
         return LZ4_decompress_safe_usingDict(
                    (const char *)block->payload.data, (char *)raw, (int)block->payload.size,
                    (int)size, (const char *)raw - key_size, (int)key_size) == (int)size;
+    if (block->encoding == ENCODING_ONES)
+        return unpack_ones(block->payload, raw, size);
+    if (block->encoding == ENCODING_HALVES)
+        return unpack_halves(block->payload, raw, size);
     if (block->payload.size != size)
         return false;
     memcpy(raw, block->payload.data, size);

@@ -5,6 +5,8 @@
 #ifndef PROTO_BLOCK_H
 #define PROTO_BLOCK_H
 
+#include <replayd/replayd.h>
+
 #include "base/bytes.h"
 
 enum { BLOCK_HEADER_BYTES = 8 };
@@ -27,10 +29,16 @@ void codec_free(struct codec *codec);
 /* BLOCK_MAX_BYTES to decode into. */
 uint8_t *codec_scratch(struct codec *codec);
 
-/* Appends the block for `size` raw bytes. The `key_size` bytes directly before them are their
- * dictionary, here and when decoding: lz4 is fastest that way. */
+/* The `key_size` bytes directly before `raw` are its dictionary, here and when decoding: lz4 is
+ * fastest that way. */
+struct block_source {
+    const uint8_t *raw;
+    size_t size, key_size;
+    replayd_dtype dtype;
+};
+
 void block_encode(struct codec *codec, enum effort effort, struct block_place place,
-                  const uint8_t *raw, size_t size, size_t key_size, struct buffer *out);
+                  struct block_source source, struct buffer *out);
 
 struct block {
     uint8_t encoding;

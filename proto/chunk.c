@@ -76,7 +76,7 @@ uint32_t field_band_of_row(const struct field *field, uint32_t row)
 
 uint32_t field_band_count(const struct field *field, uint32_t chunk_rows)
 {
-    return chunk_rows ? field_band_of_row(field, chunk_rows - 1) + 1 : 0;
+    return chunk_rows && !field_is_paged(field) ? field_band_of_row(field, chunk_rows - 1) + 1 : 0;
 }
 
 uint32_t field_key_of_band(const struct field *field, uint32_t band)
@@ -160,17 +160,31 @@ static void add_bands(struct range_list *list, struct span directory, size_t fir
     list->end = end;
 }
 
-size_t slice_ranges(const struct schema *schema, const struct field_set *fields,
-                    const struct slice *slice, struct span directory, uint32_t chunk_bytes,
-                    struct byte_range *ranges)
+struct rows slice_overlap(const struct slice *slice, int64_t position, uint64_t count)
+{
+    uint64_t from = position < 0 ? 0 : (uint64_t)position, to = (uint64_t)position + count;
+    return (struct rows){
+        (uint32_t)clamp_u64(excess(from, slice->first), slice->rows.from, slice->rows.to),
+        (uint32_t)clamp_u64(excess(to, slice->first), slice->rows.from, slice->rows.to)};
+}
+
+struct rows slice_wanted_rows(const struct slice *slice, uint32_t wanted)
+{
+    return wanted == ALL_ROWS ? slice->rows : slice_overlap(slice, (int64_t)slice->start, wanted);
+}
+
+bool slice_ranges(const struct schema *schema, const struct wanted *wanted,
+                  const struct slice *slice, struct span directory, uint32_t chunk_bytes,
+                  struct byte_range *ranges, size_t *count)
 {
     struct range_list list = {.ranges = ranges};
     size_t base = 0;
     for (size_t i = 0; i < schema->count; i++) {
         const struct field *field = &schema->fields[i];
-        if (field_set_has(fields, i)) {
-            uint32_t first = field_band_of_row(field, slice->rows.from);
-            uint32_t last = field_band_of_row(field, slice->rows.to - 1);
+        struct rows rows = slice_wanted_rows(slice, wanted->rows[i]);
+        if (rows.from < rows.to && !field_is_paged(field)) {
+            uint32_t first = field_band_of_row(field, rows.from);
+            uint32_t last = field_band_of_row(field, rows.to - 1);
             uint32_t key = field_key_of_band(field, first);
             if (key != first)
                 add_bands(&list, directory, base + key, base + key);
@@ -178,5 +192,6 @@ size_t slice_ranges(const struct schema *schema, const struct field_set *fields,
         }
         base += field_band_count(field, slice->chunk_rows);
     }
-    return list.damaged || list.end > chunk_bytes ? 0 : list.count;
+    *count = list.count;
+    return !list.damaged && list.end <= chunk_bytes;
 }

@@ -81,54 +81,58 @@ uint32_t field_key_of_band(const struct field *field, uint32_t band);
 
 size_t chunk_directory_bytes(const struct schema *schema, uint32_t rows);
 
-/* The most data that a chunk of one row can have. */
+/* The most that one step can add to a chunk, with its paged rows. */
 size_t chunk_row_bound(const struct schema *schema);
 
 /* Whether the directory fits the data, and every block passes its checksum. */
 bool chunk_is_whole(const struct schema *schema, const struct chunk_head *head, struct span data);
 
-/* Some rows of a chunk, which is how windows travel. */
+/* Some rows of a chunk, which is how steps travel to a learner. */
 struct slice {
     uint64_t stream;
     uint64_t first;
     uint32_t chunk_rows;
     struct rows rows; /* not empty */
+    uint64_t start;   /* of the window or transition that it is part of */
 };
 
-/* A bit for each field of a schema. */
-struct field_set {
-    uint8_t bits[SCHEMA_MAX_FIELDS / 8];
+#define ALL_ROWS UINT32_MAX
+
+/* For each field of a schema, how many rows to fetch from the start on; or ALL_ROWS, which takes
+ * those before the start too. */
+struct wanted {
+    uint32_t rows[SCHEMA_MAX_FIELDS];
 };
 
-static inline bool field_set_has(const struct field_set *set, size_t index)
-{
-    return set->bits[index / 8] >> index % 8 & 1;
-}
+/* The rows of the slice that lie among the `count` from `position` on; maybe none. */
+struct rows slice_overlap(const struct slice *slice, int64_t position, uint64_t count);
 
-static inline void field_set_add(struct field_set *set, size_t index)
-{
-    set->bits[index / 8] |= (uint8_t)(1U << index % 8);
-}
+/* The same for an entry of struct wanted. */
+struct rows slice_wanted_rows(const struct slice *slice, uint32_t wanted);
 
 struct byte_range {
     uint32_t offset, size;
 };
 
-/* Finds the parts of a chunk's `chunk_bytes` of data that a slice needs, at most two a field.
- * Returns their number, or 0 if the directory is damaged. */
-size_t slice_ranges(const struct schema *schema, const struct field_set *fields,
-                    const struct slice *slice, struct span directory, uint32_t chunk_bytes,
-                    struct byte_range *ranges);
+/* Finds the parts of a chunk's `chunk_bytes` of data that a slice needs, at most two a field. False
+ * if the directory is damaged. */
+bool slice_ranges(const struct schema *schema, const struct wanted *wanted,
+                  const struct slice *slice, struct span directory, uint32_t chunk_bytes,
+                  struct byte_range *ranges, size_t *count);
 
-/* Where decoded rows go, and how: memcpy or its like. */
+/* Where some of a chunk's rows go, and how: by memcpy or its like. */
 struct row_sink {
-    uint8_t *rows;
+    struct rows rows; /* maybe none */
+    uint8_t *out;
     void *(*copy)(void *to, const void *from, size_t size);
 };
 
-/* Takes one field's part of those ranges from `in`, and decodes the slice's rows into `out`. False
- * if it is damaged. */
+enum { ROW_SINKS = 2 }; /* a stack and its successor */
+
+/* Takes one field's part of those ranges from `in`, decodes each of its `rows` once, and copies it
+ * to the sinks that have it. False if it is damaged. */
 bool slice_decode_field(struct codec *codec, const struct schema *schema, size_t index,
-                        const struct slice *slice, struct span *in, struct row_sink out);
+                        const struct slice *slice, struct rows rows, struct span *in,
+                        const struct row_sink sinks[ROW_SINKS]);
 
 #endif

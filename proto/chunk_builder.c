@@ -6,7 +6,7 @@
 /* A field's staging holds, for each stripe in turn, its key and then its band's rows. */
 static size_t staged_rows(const struct field *field)
 {
-    return field->band_rows + (field->bands_per_key ? 1U : 0U);
+    return field_is_paged(field) ? 0 : field->band_rows + (field->bands_per_key ? 1U : 0U);
 }
 
 static uint8_t *stripe_staging(const struct field *field, uint8_t *staging, uint32_t stripe)
@@ -22,10 +22,9 @@ static size_t keys_before(const struct field *field, uint32_t band)
 bool chunk_builder_init(struct chunk_builder *builder, const struct schema *schema, uint64_t stream,
                         uint64_t first)
 {
-    size_t bytes = 0;
+    size_t bytes = 1; /* even if every field is paged */
     for (size_t i = 0; i < schema->count; i++)
         bytes += schema->fields[i].bytes * staged_rows(&schema->fields[i]);
-    INVARIANT(bytes > 0);
     *builder = (struct chunk_builder){schema, stream, first, .staging = malloc(bytes)};
     return builder->staging != NULL;
 }
@@ -52,8 +51,10 @@ static void compress_band(struct chunk_builder *builder, struct codec *codec, en
         size_t width = field_stripe_bytes(field, stripe);
         size_t key_size = keys_before(field, band) * width;
         struct block_place place = {builder->stream, builder->first + rows.from, index, stripe};
-        block_encode(codec, effort, place, stripe_staging(field, staging, stripe) + key_size,
-                     (rows.to - rows.from) * width, key_size, out);
+        struct block_source source = {stripe_staging(field, staging, stripe) + key_size,
+                                      (rows.to - rows.from) * width, key_size,
+                                      builder->schema->arrays[index].dtype};
+        block_encode(codec, effort, place, source, out);
     }
     uint32_t size = (uint32_t)(out->size - start);
     if (!out->failed)
@@ -72,10 +73,12 @@ void chunk_builder_add(struct chunk_builder *builder, struct codec *codec, enum 
 {
     INVARIANT(builder->rows < CHUNK_MAX_ROWS);
     uint32_t row = builder->rows++;
-    builder->staged_bytes += builder->schema->step_bytes;
+    builder->staged_bytes += builder->schema->step_bytes - builder->schema->paged_bytes;
     uint8_t *staging = builder->staging;
     for (uint32_t i = 0; i < builder->schema->count; i++) {
         const struct field *field = &builder->schema->fields[i];
+        if (field_is_paged(field))
+            continue;
         uint32_t band = field_band_of_row(field, row);
         struct rows rows = field_band_rows(field, band, UINT32_MAX);
         size_t place = keys_before(field, band) + row - rows.from;
@@ -125,7 +128,7 @@ void chunk_builder_finish(struct chunk_builder *builder, struct codec *codec, en
     uint8_t *staging = builder->staging;
     for (uint32_t i = 0; i < builder->schema->count && builder->rows > 0; i++) {
         const struct field *field = &builder->schema->fields[i];
-        if (!band_is_full(field, builder->rows))
+        if (!field_is_paged(field) && !band_is_full(field, builder->rows))
             compress_band(builder, codec, effort, i, staging);
         staging += field->bytes * staged_rows(field);
     }

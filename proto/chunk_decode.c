@@ -16,17 +16,17 @@ static struct band take_band(const struct field *field, const struct slice *slic
     return band;
 }
 
-/* Copies the rows of `band` that the slice covers, from one decoded stripe. */
-static void copy_rows(const struct field *field, const struct slice *slice, struct rows band,
-                      uint32_t stripe, const uint8_t *raw, struct row_sink sink)
+/* Copies the rows of `band` that the sink has, from one decoded stripe. */
+static void copy_rows(const struct field *field, struct rows band, uint32_t stripe,
+                      const uint8_t *raw, struct row_sink sink)
 {
-    size_t from = max_u64(band.from, slice->rows.from), to = min_u64(band.to, slice->rows.to);
+    size_t from = max_u64(band.from, sink.rows.from), to = min_u64(band.to, sink.rows.to);
     if (from >= to)
         return;
     size_t width = field_stripe_bytes(field, stripe);
     raw += (from - band.from) * width;
     uint8_t *out =
-        sink.rows + (from - slice->rows.from) * field->bytes + (size_t)stripe * field->stripe_bytes;
+        sink.out + (from - sink.rows.from) * field->bytes + (size_t)stripe * field->stripe_bytes;
     if (width == field->bytes)
         sink.copy(out, raw, (to - from) * width);
     else
@@ -37,7 +37,7 @@ static void copy_rows(const struct field *field, const struct slice *slice, stru
 /* Decodes one band, and after it any that have it as their key. */
 static bool decode_group(struct codec *codec, const struct field *field, uint32_t index,
                          const struct slice *slice, struct band *bands, size_t count,
-                         struct row_sink out)
+                         const struct row_sink *sinks)
 {
     for (uint32_t stripe = 0; stripe < field_stripes(field); stripe++) {
         size_t width = field_stripe_bytes(field, stripe);
@@ -49,18 +49,20 @@ static bool decode_group(struct codec *codec, const struct field *field, uint32_
             uint8_t *raw = codec_scratch(codec) + key_size;
             if (!block_decode(&block, place, raw, (rows.to - rows.from) * width, key_size))
                 return false;
-            copy_rows(field, slice, rows, stripe, raw, out);
+            for (size_t sink = 0; sink < ROW_SINKS; sink++)
+                copy_rows(field, rows, stripe, raw, sinks[sink]);
         }
     }
     return true;
 }
 
 bool slice_decode_field(struct codec *codec, const struct schema *schema, size_t index,
-                        const struct slice *slice, struct span *in, struct row_sink out)
+                        const struct slice *slice, struct rows rows, struct span *in,
+                        const struct row_sink sinks[ROW_SINKS])
 {
     const struct field *field = &schema->fields[index];
-    uint32_t next = field_band_of_row(field, slice->rows.from);
-    uint32_t last = field_band_of_row(field, slice->rows.to - 1);
+    uint32_t next = field_band_of_row(field, rows.from);
+    uint32_t last = field_band_of_row(field, rows.to - 1);
     while (next <= last) {
         struct band bands[1 + FIELD_MAX_BANDS_PER_KEY];
         size_t count = 0;
@@ -69,7 +71,7 @@ bool slice_decode_field(struct codec *codec, const struct schema *schema, size_t
             bands[count++] = take_band(field, slice, key, in);
         for (; next <= last && field_key_of_band(field, next) == key; next++)
             bands[count++] = take_band(field, slice, next, in);
-        if (!decode_group(codec, field, (uint32_t)index, slice, bands, count, out))
+        if (!decode_group(codec, field, (uint32_t)index, slice, bands, count, sinks))
             return false;
     }
     return true;

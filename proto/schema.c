@@ -7,6 +7,8 @@
 
 #include "base/text.h"
 
+enum { TRAIT_MUTABLE = 1 }; /* a reader refuses traits that it does not know */
+
 static const struct {
     const char *name;
     size_t size;
@@ -129,14 +131,26 @@ static void choose_layout(struct field *field)
         (uint32_t)divide_up(field->bytes, divide_up(field->bytes, most_stripe_bytes));
     field->band_rows = (uint16_t)(keyed ? 4 : plain_band_bytes / field->bytes);
     field->bands_per_key = (uint16_t)(keyed ? (KEY_INTERVAL - 1) / field->band_rows : 0);
+    field->every = 1;
+}
+
+static void choose_paged_layout(struct field *field)
+{
+    /* Larger pages waste less of LMDB's, and smaller ones cost less to rewrite. */
+    const size_t page_bytes = 384 * KB;
+    field->stripe_bytes = (uint32_t)min_u64(field->bytes, BLOCK_MAX_BYTES / 2);
+    field->band_rows = (uint16_t)clamp_u64(page_bytes / field->bytes, 1, FIELD_MAX_PAGE_ROWS);
+    field->bands_per_key = 0;
 }
 
 static bool layout_is_valid(const struct field *field)
 {
+    bool paged = field_is_paged(field);
     return field->stripe_bytes >= min_u64(field->bytes, KB) &&
            field->stripe_bytes <= field->bytes && field->band_rows > 0 &&
-           field->bands_per_key <= FIELD_MAX_BANDS_PER_KEY &&
-           (uint64_t)field->stripe_bytes * (field->band_rows + 1U) <= BLOCK_MAX_BYTES;
+           (!paged || field->band_rows <= FIELD_MAX_PAGE_ROWS) &&
+           field->bands_per_key <= (paged ? 0 : FIELD_MAX_BANDS_PER_KEY) && field->every > 0 &&
+           (uint64_t)field->stripe_bytes * (paged ? 1 : field->band_rows + 1U) <= BLOCK_MAX_BYTES;
 }
 
 static int compare_names(const void *a, const void *b)
@@ -192,6 +206,32 @@ replayd_status schema_create(const replayd_array *arrays, size_t count, int skip
     return deliver(schema, status, out);
 }
 
+replayd_status schema_apply_settings(struct schema *schema, const struct settings *settings,
+                                     replayd_error *error)
+{
+    if (schema->paged_bytes > 0)
+        return FAIL(error, REPLAYD_INVALID,
+                    "it is for the table's options to say which fields are paged");
+    for (size_t list = 0; list < NAME_LIST_COUNT; list++) {
+        for (struct span names = settings->lists[list]; names.size > 0;) {
+            char name[NAME_MAX_BYTES + 1];
+            size_t index;
+            name_take(&names, name);
+            if (schema_find(schema, name, &index, error) != REPLAYD_OK)
+                return FAIL(error, REPLAYD_INVALID, "%s %s",
+                            list == MUTABLE_FIELDS ? "the mutable" : "the sparse", error->message);
+            struct field *field = &schema->fields[index];
+            schema->paged_bytes += field_is_paged(field) ? 0 : field->bytes;
+            if (list == MUTABLE_FIELDS)
+                field->is_mutable = true;
+            else
+                field->every = (uint32_t)settings->of[KEEP_EVERY];
+            choose_paged_layout(field);
+        }
+    }
+    return REPLAYD_OK;
+}
+
 void schema_put(struct buffer *out, const struct schema *schema)
 {
     put_u16(out, schema ? (uint16_t)schema->count : 0);
@@ -206,7 +246,8 @@ void schema_put(struct buffer *out, const struct schema *schema)
         put_u32(out, field->stripe_bytes);
         put_u16(out, field->band_rows);
         put_u16(out, field->bands_per_key);
-        put_u32(out, 0); /* traits: none is defined, and a reader refuses those that it lacks */
+        put_u16(out, (uint16_t)field->every);
+        put_u16(out, field->is_mutable ? TRAIT_MUTABLE : 0);
     }
 }
 
@@ -224,13 +265,16 @@ static replayd_status take_field(struct span *in, struct schema *schema, size_t 
     field->stripe_bytes = take_u32(in);
     field->band_rows = take_u16(in);
     field->bands_per_key = take_u16(in);
-    uint32_t traits = take_u32(in);
+    field->every = take_u16(in);
+    uint16_t traits = take_u16(in);
+    field->is_mutable = traits & TRAIT_MUTABLE;
     if (in->failed)
         return FAIL(error, REPLAYD_CORRUPT, "the schema is malformed");
     replayd_status status = name_check("field", field->name, error);
     if (status == REPLAYD_OK)
         status = place_field(schema, index, error);
-    if (status == REPLAYD_OK && (traits != 0 || !layout_is_valid(field)))
+    schema->paged_bytes += field_is_paged(field) ? field->bytes : 0;
+    if (status == REPLAYD_OK && (traits > TRAIT_MUTABLE || !layout_is_valid(field)))
         return FAIL(error, REPLAYD_INVALID,
                     "field \"%s\" has a layout that replayd " REPLAYD_VERSION " does not know",
                     field->name);

@@ -5,12 +5,14 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/numbers.h"
+#include "proto/settings.h"
 
 enum {
     SCHEMA_MAX_FIELDS = 1024,
     FIELD_MAX_RANK = 8,
     NAME_MAX_BYTES = 255,
     FIELD_MAX_BANDS_PER_KEY = 64,
+    FIELD_MAX_PAGE_ROWS = 64,
     KEY_INTERVAL = 65, /* rows from one key to the next, in the layouts that schema_create picks */
 };
 #define STEP_MAX_BYTES (64 * MB)
@@ -24,11 +26,21 @@ struct field {
     uint32_t stripe_bytes;  /* a row is cut into stripes of this size, the last maybe shorter */
     uint16_t band_rows;     /* rows that are compressed together */
     uint16_t bands_per_key; /* bands that follow each key row and depend on it; 0: no keys */
+    bool is_mutable;
+    uint32_t every; /* it is kept where the position is a multiple of this */
 };
+
+/* Such a field lies apart from the chunks, in pages of `band_rows` rows that are each encoded
+ * alone. */
+static inline bool field_is_paged(const struct field *field)
+{
+    return field->is_mutable || field->every > 1;
+}
 
 struct schema {
     size_t count;
     size_t step_bytes;
+    size_t paged_bytes;    /* the part of them in paged fields */
     struct field *fields;  /* in the order of their names */
     replayd_array *arrays; /* the dtype and shape of each */
 };
@@ -37,6 +49,10 @@ struct schema {
 replayd_status schema_create(const replayd_array *arrays, size_t count, int skipped_axes,
                              struct schema **schema, replayd_error *error);
 void schema_free(struct schema *schema);
+
+/* Makes the fields that `settings` names mutable or sparse. */
+replayd_status schema_apply_settings(struct schema *schema, const struct settings *settings,
+                                     replayd_error *error);
 
 /* NULL stands for a table that has no schema yet. */
 void schema_put(struct buffer *out, const struct schema *schema);

@@ -1,6 +1,5 @@
 #include "proto/wire.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 void wire_header_store(uint8_t *bytes, struct wire_header header)
@@ -34,38 +33,7 @@ struct wire_welcome wire_welcome_take(struct span *in)
     return welcome;
 }
 
-/* Limits are tagged, with those that are unset left out, so that more can join them. */
-enum limit_tag { LIMIT_END = 0, LIMIT_CAPACITY = 1 };
-
-void table_limits_put(struct buffer *out, const struct table_limits *limits)
-{
-    if (limits->capacity != REPLAYD_UNSET) {
-        put_u8(out, LIMIT_CAPACITY);
-        put_u64(out, (uint64_t)limits->capacity);
-    }
-    put_u8(out, LIMIT_END);
-}
-
-struct table_limits table_limits_take(struct span *in)
-{
-    struct table_limits limits = {REPLAYD_UNSET};
-    for (uint8_t tag; (tag = take_u8(in)) != LIMIT_END;) {
-        in->failed |= tag != LIMIT_CAPACITY;
-        limits.capacity = (int64_t)take_u64(in);
-    }
-    in->failed |= table_limits_check(&limits, NULL) != REPLAYD_OK;
-    return limits;
-}
-
-replayd_status table_limits_check(const struct table_limits *limits, replayd_error *error)
-{
-    if (limits->capacity < 1 && limits->capacity != REPLAYD_UNSET)
-        return FAIL(error, REPLAYD_INVALID, "capacity must be at least 1 step, not %" PRId64,
-                    limits->capacity);
-    return REPLAYD_OK;
-}
-
-static bool take_bool(struct span *in)
+bool take_bool(struct span *in)
 {
     uint8_t value = take_u8(in);
     in->failed |= value > 1;
@@ -78,7 +46,7 @@ void wire_open_put(struct buffer *out, const struct wire_open *open)
     put_u8(out, open->create);
     put_u8(out, open->exist_ok);
     put_u64(out, open->token);
-    table_limits_put(out, &open->limits);
+    settings_put(out, &open->settings);
 }
 
 struct wire_open wire_open_take(struct span *in)
@@ -88,7 +56,7 @@ struct wire_open wire_open_take(struct span *in)
     open.create = take_bool(in);
     open.exist_ok = take_bool(in);
     open.token = take_u64(in);
-    open.limits = table_limits_take(in);
+    open.settings = settings_take(in);
     in->failed |= name_check("table", open.name, NULL) != REPLAYD_OK;
     return open;
 }
@@ -117,68 +85,32 @@ struct wire_chunk wire_chunk_take(struct span *in)
     in->failed |= chunk.role > ROLE_LAST;
     chunk.head = chunk_head_take(in);
     chunk.data = take_span(in, chunk.head.bytes);
+    chunk.new_steps = take_u16(in);
+    chunk.rows = take_span(in, take_u32(in));
+    in->failed |= chunk.new_steps > chunk.head.rows;
     return chunk;
 }
 
-void wire_sample_put(struct buffer *out, const struct wire_sample *sample)
+void admission_put(struct buffer *out, const struct admission *admission)
 {
-    put_u32(out, sample->shape.length);
-    put_u8(out, sample->shape.cross_episodes);
-    put_u64(out, sample->seed);
-    put_u64(out, sample->first_draw);
-    put_u32(out, sample->draws);
-    put_u32(out, sample->resume.offset);
-    put_u64(out, sample->resume.stream);
-    put_u64(out, sample->resume.position);
-    put_bytes(out, sample->fields.bits, sizeof sample->fields.bits);
+    put_u64(out, admission->writer);
+    put_u64(out, admission->appended);
+    put_u64(out, admission->confirmed);
+    put_u64(out, admission->least);
+    put_u64(out, admission->most);
+    put_u8(out, admission->paced);
 }
 
-struct wire_sample wire_sample_take(struct span *in)
+struct admission admission_take(struct span *in)
 {
-    struct wire_sample sample = {0};
-    sample.shape.length = take_u32(in);
-    sample.shape.cross_episodes = take_bool(in);
-    sample.seed = take_u64(in);
-    sample.first_draw = take_u64(in);
-    sample.draws = take_u32(in);
-    sample.resume.offset = take_u32(in);
-    sample.resume.stream = take_u64(in);
-    sample.resume.position = take_u64(in);
-    struct span fields = take_span(in, sizeof sample.fields.bits);
-    if (!fields.failed)
-        memcpy(sample.fields.bits, fields.data, fields.size);
-    in->failed |= sample.draws == 0 || sample.resume.offset >= sample.shape.length ||
-                  sample.resume.position >= POSITION_LIMIT;
-    return sample;
-}
-
-void wire_slice_put(struct buffer *out, const struct wire_slice *slice)
-{
-    put_u32(out, slice->draw);
-    put_u32(out, slice->offset);
-    put_u64(out, slice->slice.stream);
-    put_u64(out, slice->slice.first);
-    put_u16(out, (uint16_t)slice->slice.chunk_rows);
-    put_u16(out, (uint16_t)slice->slice.rows.from);
-    put_u16(out, (uint16_t)slice->slice.rows.to);
-    put_u32(out, (uint32_t)slice->blocks.size);
-    put_bytes(out, slice->flags.data, slice->flags.size);
-}
-
-struct wire_slice wire_slice_take(struct span *in)
-{
-    struct wire_slice slice;
-    struct rows *rows = &slice.slice.rows;
-    slice.draw = take_u32(in);
-    slice.offset = take_u32(in);
-    slice.slice.stream = take_u64(in);
-    slice.slice.first = take_u64(in);
-    slice.slice.chunk_rows = take_u16(in);
-    rows->from = take_u16(in);
-    rows->to = take_u16(in);
-    uint32_t block_bytes = take_u32(in);
-    in->failed |= rows->from >= rows->to || rows->to > slice.slice.chunk_rows;
-    slice.flags = take_span(in, rows->to - rows->from);
-    slice.blocks = take_span(in, block_bytes);
-    return slice;
+    struct admission admission;
+    admission.writer = take_u64(in);
+    admission.appended = take_u64(in);
+    admission.confirmed = take_u64(in);
+    admission.least = take_u64(in);
+    admission.most = take_u64(in);
+    admission.paced = take_bool(in);
+    in->failed |= admission.confirmed > admission.appended || admission.appended > INT64_MAX ||
+                  admission.least > admission.most || admission.most > POSITION_LIMIT;
+    return admission;
 }

@@ -4,12 +4,13 @@
 #define PROTO_WIRE_H
 
 #include "proto/chunk.h"
+#include "proto/settings.h"
 
 enum {
     WIRE_VERSION = 1,
     WIRE_HEADER_BYTES = 16,
-    WIRE_FREE_BYTES = 1024,           /* a larger request needs a reservation */
-    WIRE_MAX_CALLS = 128,             /* that a session may have unanswered */
+    WIRE_FREE_BYTES = 8192,           /* a larger request needs a reservation */
+    WIRE_MAX_CALLS = 96,              /* that a session may have unanswered */
     WIRE_PING_SECONDS = 1,            /* each side pings this often */
     WIRE_LEASE_SECONDS = 10,          /* a session that is silent for this long ends */
     WIRE_CHUNK_HEAD_BOUND = 9 * 1024, /* a request's bytes around the data of one chunk */
@@ -24,8 +25,15 @@ enum wire_kind {
     WIRE_TABLE_CLEAR = 18,
     WIRE_TABLE_SCHEMA = 19,
     WIRE_TABLE_STATS = 20,
+    WIRE_TABLE_FLUSH = 21,
     WIRE_INSERT = 32,
-    WIRE_SAMPLE = 48,
+    WIRE_ADMIT = 33,
+    WIRE_DRAW = 48,
+    WIRE_READ = 49,
+    WIRE_SETTLE = 50,
+    WIRE_EPISODES = 51,
+    WIRE_UPDATE = 64,
+    WIRE_PRIORITIES = 65,
 };
 
 enum { WIRE_HAS_WRITERS = 1 };
@@ -51,21 +59,15 @@ struct wire_welcome {
 void wire_welcome_put(struct buffer *out, const struct wire_welcome *welcome);
 struct wire_welcome wire_welcome_take(struct span *in);
 
-/* What replayd_table_configure can change. */
-struct table_limits {
-    int64_t capacity; /* or REPLAYD_UNSET */
-};
-
-void table_limits_put(struct buffer *out, const struct table_limits *limits);
-struct table_limits table_limits_take(struct span *in);
-replayd_status table_limits_check(const struct table_limits *limits, replayd_error *error);
+/* Fails `in` unless the byte is 0 or 1. */
+bool take_bool(struct span *in);
 
 /* Followed by a schema. */
 struct wire_open {
     char name[NAME_MAX_BYTES + 1];
     bool create, exist_ok;
     uint64_t token; /* random, so that the server can tell a retry from a second request */
-    struct table_limits limits;
+    struct settings settings;
 };
 
 void wire_open_put(struct buffer *out, const struct wire_open *open);
@@ -85,49 +87,31 @@ struct wire_chunk {
     enum chunk_role role;
     struct chunk_head head;
     struct span data;
+    /* The rows of paged fields, step by step, for the last so many of its steps: those that no
+     * earlier piece had. */
+    uint32_t new_steps;
+    struct span rows;
 };
 
 struct wire_chunk wire_chunk_take(struct span *in);
 
-enum { WIRE_CLOSE_CHUNKS = 1 }; /* in an insert's reply: send finished chunks in place of pieces */
-
-/* Which windows are valid. */
-struct window_shape {
-    uint32_t length;
-    bool cross_episodes;
+/* In an insert's reply. */
+enum {
+    WIRE_CLOSE_CHUNKS = 1, /* send finished chunks in place of pieces */
+    WIRE_ASK_ADMISSION = 2 /* ask for room before each append */
 };
 
-/* Asks for the windows numbered from `first_draw` on. A reply holds as many slices of them as the
- * server has room for, and the next request resumes where it stopped. */
-struct wire_sample {
-    struct window_shape shape;
-    uint64_t seed;
-    uint64_t first_draw;
-    uint32_t draws;
-    struct {
-        uint32_t offset;           /* steps of the first window that the client has; 0: none */
-        uint64_t stream, position; /* the step that follows them */
-    } resume;
-    struct field_set fields;
+/* A writer asks to append more steps. Its counts are totals, so asking again does no harm. */
+struct admission {
+    uint64_t writer; /* random */
+    uint64_t appended, confirmed;
+    uint64_t least, most; /* of further steps */
+    bool paced;
 };
 
-void wire_sample_put(struct buffer *out, const struct wire_sample *sample);
-struct wire_sample wire_sample_take(struct span *in);
+#define ADMITS_ALL UINT64_MAX /* the answer of a table that need not be asked */
 
-enum step_flag { STEP_FIRST = 1, STEP_LAST = 2, STEP_TERMINAL = 4, STEP_FINAL = 8 };
-
-enum { WIRE_SLICE_HEAD_BYTES = 34 };
-
-struct wire_slice {
-    uint32_t draw;   /* counted from the request's first */
-    uint32_t offset; /* of its first row in that window */
-    struct slice slice;
-    struct span flags;  /* a byte of step_flag for each row */
-    struct span blocks; /* the ranges that slice_ranges gives */
-};
-
-/* Puts all but the blocks themselves, of which it needs only the size. */
-void wire_slice_put(struct buffer *out, const struct wire_slice *slice);
-struct wire_slice wire_slice_take(struct span *in);
+void admission_put(struct buffer *out, const struct admission *admission);
+struct admission admission_take(struct span *in);
 
 #endif

@@ -1,18 +1,22 @@
 # The layers are libraries, so that each can link only those below it.
 add_library(server_table STATIC
-  table/draw.c table/eviction.c table/stream.c table/table.c table/value.c table/view.c)
+  table/draw.c table/eviction.c table/locate.c table/mass_tree.c table/pacing.c table/pages.c
+  table/priorities.c table/starts.c table/stream.c table/table.c table/turns.c table/value.c
+  table/view.c)
+set_source_files_properties(table/priorities.c PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 target_link_libraries(server_table PUBLIC proto)
 
 add_library(server_store STATIC
   log.c
   store/budget.c store/catalog.c store/commit.c store/folder.c store/governor.c store/journal.c
-  store/memory.c store/pressure.c store/read.c store/records.c store/recover.c store/store.c)
+  store/memory.c store/paging.c store/pressure.c store/read.c store/records.c store/recover.c
+  store/store.c)
 target_link_libraries(server_store PUBLIC server_table PRIVATE PkgConfig::lmdb)
 
 add_library(server_net STATIC
   net/credits.c net/listener.c net/queue.c net/request.c net/router.c net/service.c net/session.c
   net/workers.c
-  net/insert_requests.c net/sample_requests.c net/table_requests.c)
+  net/insert_requests.c net/sample_requests.c net/table_requests.c net/update_requests.c)
 target_link_libraries(server_net PUBLIC server_store PRIVATE PkgConfig::zmq)
 
 add_executable(replayd_server main.c options.c report.c)

@@ -9,8 +9,9 @@
 #include "base/text.h"
 #include "client/connection/dealer.h"
 
-/* Inserts wait for the disk, so they get only half of the calls, and never hold up samples. */
-enum lane { LANE_INSERTS, LANE_OTHERS, LANES };
+/* Inserts and posts wait for the disk, so they get only their share of the calls, and never hold up
+ * samples. Posts must also arrive in their order. */
+enum lane { LANE_INSERTS, LANE_POSTS, LANE_OTHERS, LANES };
 enum { LANE_CALLS = WIRE_MAX_CALLS / LANES };
 
 struct call {
@@ -54,7 +55,9 @@ struct connection {
 
 static enum lane lane_of(const struct call *call)
 {
-    return call->kind == WIRE_INSERT ? LANE_INSERTS : LANE_OTHERS;
+    bool is_post = call->kind == WIRE_UPDATE || call->kind == WIRE_PRIORITIES ||
+                   call->kind == WIRE_TABLE_FLUSH || call->kind == WIRE_SETTLE;
+    return call->kind == WIRE_INSERT ? LANE_INSERTS : is_post ? LANE_POSTS : LANE_OTHERS;
 }
 
 static void destroy_call(struct call *call)
@@ -121,6 +124,16 @@ static void send_reservation(struct connection *connection, struct call *call)
     transmit(connection, WIRE_RESERVE, call->number, bytes, sizeof bytes);
 }
 
+static bool lane_is_open(const struct connection *connection, enum lane lane)
+{
+    const struct list *sent = &connection->lanes[lane].sent;
+    /* A small post would overtake one that waits for its reservation. */
+    if (lane == LANE_POSTS && !list_is_empty(sent) &&
+        CONTAINER_OF(sent->previous, struct call, link)->state == CALL_RESERVING)
+        return false;
+    return connection->session && connection->lanes[lane].sent_count < LANE_CALLS;
+}
+
 static void send_queued(struct connection *connection, enum lane lane)
 {
     struct list *queued = &connection->lanes[lane].queued;
@@ -129,7 +142,7 @@ static void send_queued(struct connection *connection, enum lane lane)
         if (connection->refusal == REPLAYD_UNAVAILABLE) {
             call->error = connection->refusal_error;
             complete(call, REPLAYD_UNAVAILABLE);
-        } else if (!connection->session || connection->lanes[lane].sent_count == LANE_CALLS) {
+        } else if (!lane_is_open(connection, lane)) {
             return;
         } else if (call->request.size > connection->welcome.request_bytes) {
             /* The server would answer by disconnecting, without a word. */

@@ -5,11 +5,11 @@
 #include <string.h>
 
 #include "base/copy.h"
+#include "client/ids.h"
+#include "proto/row.h"
 
 #define BYTES_WORTH_A_THREAD (512 * KB)
 #define CACHED_BATCH_BYTES (4 * MB) /* larger batches push each other out of the cache */
-
-enum { STORE_ID_BYTES = 6, STREAM_ID_BYTES = 8, POSITION_BYTES = 6 };
 
 struct helper {
     struct task task;
@@ -20,15 +20,15 @@ struct decoder {
     const replayd_table *table;
     const struct layout *layout;
     uint64_t store;
-    size_t length, step_bytes;
+    size_t step_bytes; /* of the batch, for each row that is read */
     struct codec *codec;
 
     /* The run under way. */
-    const struct wire_slice *slices;
+    const struct part *parts;
     size_t count;
     uint8_t *batch;
     atomic_size_t next;
-    const struct wire_slice *_Atomic damaged;
+    const struct part *_Atomic damaged;
 
     size_t helper_count;
     struct helper helpers[];
@@ -39,16 +39,84 @@ static uint8_t *info_at(const struct decoder *decoder, replayd_info info, size_t
     return decoder->batch + layout_info(decoder->layout, info)->offset + offset;
 }
 
-static void write_info(const struct decoder *decoder, const struct wire_slice *slice, size_t step)
+/* Where the rows of `entry` go, which begin `shift` steps after the draw's start. */
+static struct row_sink sink_for(const struct decoder *decoder, const struct part *part,
+                                const struct layout_entry *entry, int64_t shift)
 {
-    uint8_t id[REPLAYD_ID_BYTES];
-    store_big_endian(id, STORE_ID_BYTES, decoder->store);
-    store_big_endian(id + STORE_ID_BYTES, STREAM_ID_BYTES, slice->slice.stream);
-    uint64_t position = slice->slice.first + slice->slice.rows.from;
-    for (size_t row = 0; row < slice->flags.size; row++, step++) {
-        store_big_endian(id + STORE_ID_BYTES + STREAM_ID_BYTES, POSITION_BYTES, position + row);
-        memcpy(info_at(decoder, REPLAYD_IDS, step * sizeof id), id, sizeof id);
-        uint8_t flags = slice->flags.data[row];
+    const struct slice *slice = &part->wire.slice;
+    int64_t position = (int64_t)slice->start + shift;
+    struct row_sink sink = {slice_overlap(slice, position, entry->rows), NULL,
+                            decoder->layout->host_bytes > CACHED_BATCH_BYTES ? copy_around_cache
+                                                                             : memcpy};
+    size_t row =
+        part->draw * entry->rows + (size_t)((int64_t)(slice->first + sink.rows.from) - position);
+    if (sink.rows.from < sink.rows.to)
+        sink.out = decoder->batch + entry->offset +
+                   row * decoder->table->schema->fields[entry->field].bytes;
+    return sink;
+}
+
+static void find_sinks(const struct decoder *decoder, const struct part *part,
+                       const struct layout_entry *entry, struct row_sink sinks[ROW_SINKS])
+{
+    const struct layout *layout = decoder->layout;
+    const struct layout_entry *next = layout_next(layout, entry);
+    int64_t shift = next ? -(int64_t)layout->shape.history : 0;
+    sinks[0] = sink_for(decoder, part, entry == layout->returns ? &layout->rewards : entry, shift);
+    sinks[1] = next ? sink_for(decoder, part, next, shift + part->steps) : (struct row_sink){0};
+}
+
+static bool decode_paged(const struct schema *schema, size_t index, const struct slice *slice,
+                         struct rows rows, struct span *in, const struct row_sink sinks[ROW_SINKS])
+{
+    const struct field *field = &schema->fields[index];
+    for (uint32_t row = rows.from; row < rows.to; row++) {
+        struct row_place place = {slice->stream, slice->first + row, index};
+        bool is_kept = place.position % field->every == 0;
+        struct span bytes = is_kept ? row_take(schema, place, in, false) : (struct span){0};
+        for (const struct row_sink *sink = sinks; sink < sinks + ROW_SINKS; sink++) {
+            if (row < sink->rows.from || row >= sink->rows.to)
+                continue;
+            uint8_t *out = sink->out + (row - sink->rows.from) * field->bytes;
+            if (!is_kept)
+                memset(out, 0, field->bytes);
+            else if (!row_decode(schema, place, &(struct span){bytes.data, bytes.size}, out))
+                return false;
+        }
+    }
+    return true;
+}
+
+static bool decode_fields(const struct decoder *decoder, struct codec *codec,
+                          const struct part *part, bool paged, struct span *blocks)
+{
+    const struct schema *schema = decoder->table->schema;
+    const struct slice *slice = &part->wire.slice;
+    for (size_t i = 0; i < decoder->layout->field_count; i++) {
+        const struct layout_entry *entry = &decoder->layout->entries[i];
+        struct rows rows = slice_wanted_rows(slice, decoder->layout->wanted.rows[entry->field]);
+        if (rows.from == rows.to || field_is_paged(&schema->fields[entry->field]) != paged)
+            continue;
+        struct row_sink sinks[ROW_SINKS];
+        find_sinks(decoder, part, entry, sinks);
+        if (paged ? !decode_paged(schema, entry->field, slice, rows, blocks, sinks)
+                  : !slice_decode_field(codec, schema, entry->field, slice, rows, blocks, sinks))
+            return false;
+    }
+    return true;
+}
+
+static void write_info(const struct decoder *decoder, const struct part *part)
+{
+    const struct slice *slice = &part->wire.slice;
+    uint32_t length = layout_info(decoder->layout, REPLAYD_IDS)->rows;
+    struct rows rows = slice_wanted_rows(slice, length);
+    for (uint32_t row = rows.from; row < rows.to; row++) {
+        uint64_t position = slice->first + row;
+        size_t step = part->draw * length + (position - slice->start);
+        id_store(info_at(decoder, REPLAYD_IDS, step * REPLAYD_ID_BYTES),
+                 (struct step_id){decoder->store, slice->stream, position});
+        uint8_t flags = part->wire.flags.data[row - slice->rows.from];
         *info_at(decoder, REPLAYD_IS_FIRST, step) = (flags & STEP_FIRST) != 0;
         *info_at(decoder, REPLAYD_IS_LAST, step) = (flags & STEP_LAST) != 0;
         *info_at(decoder, REPLAYD_IS_TERMINAL, step) = (flags & STEP_TERMINAL) != 0;
@@ -56,30 +124,20 @@ static void write_info(const struct decoder *decoder, const struct wire_slice *s
     }
 }
 
-static bool decode_slice(const struct decoder *decoder, struct codec *codec,
-                         const struct wire_slice *slice)
+static bool decode_part(const struct decoder *decoder, struct codec *codec, const struct part *part)
 {
-    const struct schema *schema = decoder->table->schema;
-    size_t step = slice->draw * decoder->length + slice->offset;
-    struct span blocks = slice->blocks;
-    void *(*copy)(void *, const void *, size_t) =
-        decoder->layout->host_bytes > CACHED_BATCH_BYTES ? copy_around_cache : memcpy;
-    for (size_t i = 0; i < decoder->layout->field_count; i++) {
-        const struct layout_entry *entry = &decoder->layout->entries[i];
-        uint8_t *out = decoder->batch + entry->offset + step * schema->fields[entry->field].bytes;
-        if (!slice_decode_field(codec, schema, entry->field, &slice->slice, &blocks,
-                                (struct row_sink){out, copy}))
-            return false;
-    }
-    write_info(decoder, slice, step);
-    return true;
+    struct span blocks = part->wire.blocks;
+    write_info(decoder, part);
+    return decode_fields(decoder, codec, part, false, &blocks) &&
+           (decoder->table->schema->paged_bytes == 0 ||
+            decode_fields(decoder, codec, part, true, &blocks));
 }
 
 static void decode_some(struct decoder *decoder, struct codec *codec)
 {
     for (size_t i; (i = decoder->next++) < decoder->count;)
-        if (!decode_slice(decoder, codec, &decoder->slices[i]))
-            decoder->damaged = &decoder->slices[i];
+        if (!decode_part(decoder, codec, &decoder->parts[i]))
+            decoder->damaged = &decoder->parts[i];
     copy_around_cache_end();
 }
 
@@ -97,12 +155,11 @@ struct decoder *decoder_create(const replayd_table *table, const struct layout *
         free(decoder);
         return NULL;
     }
-    const int64_t *shape = layout_info(layout, REPLAYD_IDS)->array.shape;
     decoder->table = table;
     decoder->layout = layout;
     decoder->store = connection_welcome(table->client->connection).store;
-    decoder->length = (size_t)shape[1];
-    decoder->step_bytes = layout->host_bytes / (size_t)(shape[0] * shape[1]);
+    decoder->step_bytes =
+        layout->host_bytes / layout->draws / (layout->shape.length + layout->shape.history);
     decoder->helper_count = helpers;
     for (size_t i = 0; i < helpers; i++) {
         decoder->helpers[i].decoder = decoder;
@@ -118,17 +175,17 @@ void decoder_free(struct decoder *decoder)
     free(decoder);
 }
 
-replayd_status decoder_run(struct decoder *decoder, const struct wire_slice *slices, size_t count,
+replayd_status decoder_run(struct decoder *decoder, const struct part *parts, size_t count,
                            uint8_t *batch, replayd_error *error)
 {
-    decoder->slices = slices;
+    decoder->parts = parts;
     decoder->count = count;
     decoder->batch = batch;
     decoder->next = 0;
     decoder->damaged = NULL;
     uint64_t steps = 0;
     for (size_t i = 0; i < count; i++)
-        steps += slices[i].flags.size;
+        steps += parts[i].wire.flags.size;
     size_t helpers = min_u64(min_u64(decoder->helper_count, count - 1),
                              steps * decoder->step_bytes / BYTES_WORTH_A_THREAD);
     for (size_t i = 0; i < helpers; i++)
@@ -136,12 +193,12 @@ replayd_status decoder_run(struct decoder *decoder, const struct wire_slice *sli
     decode_some(decoder, decoder->codec);
     for (size_t i = 0; i < helpers; i++)
         task_cancel(&decoder->helpers[i].task);
-    const struct wire_slice *damaged = decoder->damaged;
+    const struct part *damaged = decoder->damaged;
     if (damaged)
         return FAIL(error, REPLAYD_CORRUPT,
                     "table \"%s\": a block near step %" PRIu64 " of stream %016" PRIx64
                     " fails its checksum, so the batch was dropped; the disk may be failing",
-                    decoder->table->name, damaged->slice.first + damaged->slice.rows.from,
-                    damaged->slice.stream);
+                    decoder->table->name, damaged->wire.slice.first + damaged->wire.slice.rows.from,
+                    damaged->wire.slice.stream);
     return REPLAYD_OK;
 }

@@ -2,6 +2,8 @@
 
 #include <math.h>
 
+#include "base/random.h"
+
 static bool is_stopped(void *ring)
 {
     return ring_is_stopped(ring);
@@ -10,19 +12,11 @@ static bool is_stopped(void *ring)
 /* The caller's timeout is its own affair: a fetcher keeps trying until the sampler is closed. */
 static struct wait until_stopped(const struct fetcher *fetcher)
 {
-    return wait_begin((struct interrupter){is_stopped, fetcher->ring}, INFINITY);
+    return wait_begin((struct interrupter){is_stopped, fetcher->source->ring}, INFINITY);
 }
 
-static replayd_status ask(const struct fetcher *fetcher, const struct wire_sample *sample,
-                          struct call **call, replayd_error *error)
-{
-    struct buffer request = table_request(fetcher->table);
-    wire_sample_put(&request, sample);
-    return call_start(fetcher->table->client->connection, WIRE_SAMPLE, request, NULL, call, error);
-}
-
-/* Repeats the call while the table has no window to give. */
-static replayd_status await_reply(const struct fetcher *fetcher, struct call *call,
+/* Repeats the call while the table has nothing to give. */
+static replayd_status await_draws(const struct fetcher *fetcher, struct call *call,
                                   struct span *body, replayd_error *error)
 {
     struct wait wait = until_stopped(fetcher);
@@ -32,93 +26,123 @@ static replayd_status await_reply(const struct fetcher *fetcher, struct call *ca
             status = call_result(call, body, error);
         if (status != REPLAYD_TIMEOUT)
             return status;
-        ring_note_delay(fetcher->ring, error->message);
+        ring_note_delay(fetcher->source->ring, error->message);
         status = wait_pause(&wait, error);
         if (status != REPLAYD_OK)
             return status;
+        if (ring_is_stopped(fetcher->source->ring))
+            return FAIL(error, REPLAYD_INTERRUPTED, "the sampler is closed");
         call_repeat(call);
     }
 }
 
-/* Lists a reply's slices, checking that they carry on exactly where `sample` stands, and moves it
- * past them. The first may start its window again, if the rest of that was evicted. */
-static replayd_status take_slices(struct fetcher *fetcher, struct span body,
-                                  struct wire_sample *sample, replayd_error *error)
+static bool fits_shape(const struct draw *draw, const struct shape *shape)
 {
-    uint32_t batch_size = fetcher->first_request.draws, first_row = batch_size - sample->draws;
-    buffer_clear(&fetcher->slices);
-    do {
-        struct wire_slice slice = wire_slice_take(&body);
-        bool restarts = fetcher->slices.size == 0 && slice.offset == 0;
-        uint64_t end = (uint64_t)slice.offset + slice.flags.size;
-        slice.draw += first_row;
-        if (body.failed || sample->draws == 0 || slice.draw != batch_size - sample->draws ||
-            (slice.offset != sample->resume.offset && !restarts) || end > sample->shape.length)
-            return client_malformed_reply(error);
-        put_bytes(&fetcher->slices, &slice, sizeof slice);
-        bool completes = end == sample->shape.length;
-        sample->first_draw += completes;
-        sample->draws -= completes;
-        sample->resume.offset = completes ? 0 : (uint32_t)end;
-        sample->resume.stream = slice.slice.stream;
-        sample->resume.position = slice.slice.first + slice.slice.rows.to;
-    } while (body.size > 0);
-    return fetcher->slices.failed ? FAIL_NO_MEMORY(error) : REPLAYD_OK;
+    if (shape->kind != SHAPE_TRANSITION)
+        return draw->stretch.before == 0 && draw->stretch.rows == shape->length && draw->steps == 0;
+    return draw->stretch.before <= shape->history && draw->steps >= 1 &&
+           draw->steps <= shape->length && draw->stretch.rows - draw->steps <= 1;
 }
 
-static replayd_status fill(struct fetcher *fetcher, replayd_batch *batch, replayd_error *error)
+/* Fills the draws from `first` on, as many as the request is for. */
+static replayd_status draw(struct fetcher *fetcher, replayd_batch *batch,
+                           struct draw_request request, size_t first)
 {
-    struct wire_sample sample = fetcher->first_request;
-    sample.first_draw = batch->number * sample.draws;
-    struct wait wait = until_stopped(fetcher);
-    struct call *call = NULL;
-    replayd_status status = ask(fetcher, &sample, &call, error);
+    replayd_table *table = fetcher->source->table;
+    request.first = batch->number * fetcher->gatherer.layout->draws + first;
+    struct buffer bytes = table_request(table);
+    draw_request_put(&bytes, &request);
+    struct call *call;
+    struct span body = {0};
+    replayd_status status =
+        call_start(table->client->connection, WIRE_DRAW, bytes, NULL, &call, &batch->error);
     if (status == REPLAYD_OK)
-        status = ring_await_writable(batch, &wait, error);
-    while (call && status == REPLAYD_OK) {
-        struct call *next = NULL;
-        struct span body;
-        status = await_reply(fetcher, call, &body, error);
-        if (status == REPLAYD_OK)
-            status = take_slices(fetcher, body, &sample, error);
-        if (status == REPLAYD_OK && sample.draws > 0)
-            status = ask(fetcher, &sample, &next, error);
-        if (status == REPLAYD_OK)
-            status =
-                decoder_run(fetcher->decoder, (const struct wire_slice *)fetcher->slices.data,
-                            fetcher->slices.size / sizeof(struct wire_slice), batch->host, error);
-        call_free(call);
-        call = next;
+        status = await_draws(fetcher, call, &body, &batch->error);
+    uint8_t flags = take_u8(&body);
+    fetcher->reward_comes_later = flags & DRAW_REWARD_COMES_LATER;
+    batch->charged |= flags & DRAW_CHARGED;
+    for (size_t i = first; i < first + request.count && status == REPLAYD_OK; i++) {
+        fetcher->gatherer.draws[i] = draw_take(&body);
+        if (body.failed || !fits_shape(&fetcher->gatherer.draws[i], &request.shape))
+            status = client_malformed_reply(&batch->error);
     }
     call_free(call);
+    return status;
+}
+
+static replayd_status draw_batch(struct fetcher *fetcher, replayd_batch *batch)
+{
+    struct draw_request request = fetcher->source->request;
+    size_t draws = fetcher->gatherer.layout->draws;
+    replayd_status status = REPLAYD_OK;
+    batch->charged = false;
+    for (size_t first = 0; first < draws && status == REPLAYD_OK; first += request.count) {
+        request.count = (uint32_t)min_u64(draws - first, WIRE_MAX_DRAWS);
+        status = draw(fetcher, batch, request, first);
+    }
+    fetcher->source->charged_batches += batch->charged;
+    return status;
+}
+
+/* A draw that is evicted before it has been read is replaced by another. */
+static replayd_status fill(struct fetcher *fetcher, replayd_batch *batch)
+{
+    const struct source *source = fetcher->source;
+    struct gatherer *gatherer = &fetcher->gatherer;
+    struct wait wait = until_stopped(fetcher);
+    struct draw_request again = source->request;
+    again.replaces = true;
+    again.count = 1;
+    replayd_status status = ring_await_writable(batch, &wait, &batch->error);
+    for (size_t first = 0; status == REPLAYD_OK;) {
+        status = gather(gatherer, first, batch->host, &wait, &batch->error);
+        if (status != REPLAYD_NOT_FOUND)
+            break;
+        first = gatherer->next;
+        again.seed = random_at(again.seed, first); /* or it might pick the oldest step every time */
+        status = draw(fetcher, batch, again, first);
+    }
+    if (status == REPLAYD_OK)
+        derive(source->table->schema, gatherer->layout, gatherer->draws,
+               (struct derivation){source->gamma, source->beta, source->padding,
+                                   fetcher->reward_comes_later},
+               batch->host);
     return status;
 }
 
 static void *run(void *argument)
 {
     struct fetcher *fetcher = argument;
+    struct source *source = fetcher->source;
     thread_defer_to_others();
-    for (replayd_batch *batch; (batch = ring_claim(fetcher->ring));) {
-        batch->status = fill(fetcher, batch, &batch->error);
+    for (;;) {
+        pthread_mutex_lock(&source->turn);
+        replayd_batch *batch = ring_claim(source->ring);
+        if (batch)
+            batch->status = draw_batch(fetcher, batch);
+        pthread_mutex_unlock(&source->turn);
+        if (!batch)
+            return NULL;
+        if (batch->status == REPLAYD_OK)
+            batch->status = fill(fetcher, batch);
         ring_publish(batch);
     }
-    return NULL;
 }
 
-replayd_status fetcher_start(struct fetcher *fetcher, replayd_error *error)
+replayd_status fetcher_start(struct fetcher *fetcher, struct source *source, replayd_error *error)
 {
-    fetcher->decoder = decoder_create(fetcher->table, ring_layout(fetcher->ring));
-    if (!fetcher->decoder)
-        return FAIL_NO_MEMORY(error);
-    replayd_status status = thread_start(&fetcher->thread, "replayd-fetch", run, fetcher, error);
+    fetcher->source = source;
+    replayd_status status =
+        gatherer_init(&fetcher->gatherer, source->table, ring_layout(source->ring), error);
+    if (status == REPLAYD_OK)
+        status = thread_start(&fetcher->thread, "replayd-fetch", run, fetcher, error);
     if (status != REPLAYD_OK)
-        decoder_free(fetcher->decoder);
+        gatherer_free(&fetcher->gatherer);
     return status;
 }
 
 void fetcher_join(struct fetcher *fetcher)
 {
     pthread_join(fetcher->thread, NULL);
-    decoder_free(fetcher->decoder);
-    buffer_free(&fetcher->slices);
+    gatherer_free(&fetcher->gatherer);
 }

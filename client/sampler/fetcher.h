@@ -1,22 +1,34 @@
-/* A thread that fills batches: it claims a slot, asks the server for its windows, and decodes each
- * reply while the next is on its way. */
+/* The threads that fill a sampler's batches: each claims a slot, draws, and gathers what it drew.
+ */
 #ifndef CLIENT_SAMPLER_FETCHER_H
 #define CLIENT_SAMPLER_FETCHER_H
 
-#include "client/sampler/decode.h"
+#include "client/sampler/derive.h"
+#include "client/sampler/gather.h"
 #include "client/sampler/ring.h"
 
-struct fetcher {
+/* What a sampler's fetchers share. */
+struct source {
     replayd_table *table;
     struct ring *ring;
-    struct wire_sample first_request; /* of batch 0 */
-    struct decoder *decoder;
-    struct buffer slices; /* of struct wire_slice */
+    struct draw_request request; /* for batch 0 */
+    double gamma;
+    replayd_padding padding;
+    _Atomic double beta;
+    /* Held from a claim until its draw. If a later batch could draw first, it might take the last
+     * that a ratio or a queue allows, while the caller waits for the earlier one. */
+    pthread_mutex_t turn;
+    _Atomic uint64_t charged_batches; /* to a ratio, and not yet delivered */
+};
+
+struct fetcher {
+    struct source *source;
+    struct gatherer gatherer;
+    bool reward_comes_later;
     pthread_t thread;
 };
 
-/* The first three members are set. */
-replayd_status fetcher_start(struct fetcher *fetcher, replayd_error *error);
+replayd_status fetcher_start(struct fetcher *fetcher, struct source *source, replayd_error *error);
 
 /* After ring_stop. */
 void fetcher_join(struct fetcher *fetcher);

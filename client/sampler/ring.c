@@ -48,7 +48,7 @@ static uint8_t *allocate_host(size_t bytes)
 static bool add_spare(struct ring *ring)
 {
     const struct layout *layout = ring->layout;
-    size_t count = layout->field_count + INFO_COUNT, slot = ring->spare_count;
+    size_t count = layout_count(layout), slot = ring->spare_count;
     replayd_batch *batch = calloc(1, sizeof *batch + count * sizeof *batch->arrays);
     if (batch)
         batch->host =
@@ -309,8 +309,16 @@ const replayd_array *replayd_batch_field(const replayd_batch *batch, const char 
 
 const replayd_array *replayd_batch_info(const replayd_batch *batch, replayd_info info)
 {
-    return (size_t)info < INFO_COUNT ? &batch->arrays[batch->ring->layout->field_count + info]
-                                     : NULL;
+    const struct layout *layout = batch->ring->layout;
+    if ((size_t)info >= INFO_COUNT || !layout_info(layout, info)->array.name)
+        return NULL;
+    return &batch->arrays[layout_info(layout, info) - layout->entries];
+}
+
+const replayd_array *replayd_batch_next_fields(const replayd_batch *batch, size_t *count)
+{
+    *count = batch->ring->layout->next_count;
+    return batch->arrays + batch->ring->layout->field_count;
 }
 
 int replayd_batch_device(const replayd_batch *batch)

@@ -10,9 +10,8 @@
 enum { MAX_FETCHERS = 4, MAX_PREFETCH = 1024, MAX_GPU_SLOTS = 1024 };
 
 struct replayd_sampler {
-    replayd_table *table;
+    struct source source;
     double timeout_seconds;
-    struct ring *ring;
     size_t fetcher_count;
     struct fetcher fetchers[MAX_FETCHERS];
 };
@@ -46,22 +45,60 @@ static replayd_status check_range(const char *name, int64_t value, int64_t least
                 value < least ? "least" : "most", value < least ? least : most, value);
 }
 
+static replayd_status check_fraction(const char *name, double value, replayd_error *error)
+{
+    return value >= 0 && value <= 1
+               ? REPLAYD_OK
+               : FAIL(error, REPLAYD_INVALID, "%s must be from 0 to 1, not %g", name, value);
+}
+
+static bool takes_turns(replayd_order order)
+{
+    return order == REPLAYD_ORDER_ONLINE || order == REPLAYD_ORDER_FIFO;
+}
+
+static replayd_status check_kind(const replayd_sampler_options *options, replayd_error *error)
+{
+    if (options->observations.names &&
+        (options->length != 1 || options->cross_episodes || options->first_rows_count > 0))
+        return FAIL(error, REPLAYD_INVALID,
+                    "length, cross_episodes and first_rows are for windows, not for transitions");
+    if (!options->observations.names &&
+        (options->reward || options->n_step != 1 || options->stack != REPLAYD_UNSET))
+        return FAIL(error, REPLAYD_INVALID,
+                    "reward, n_step and stack are for transitions, which need observations");
+    return REPLAYD_OK;
+}
+
 static replayd_status check_options(struct plan *plan, replayd_error *error)
 {
     const replayd_sampler_options *options = &plan->options;
     replayd_status status = parse_device(options->device, &plan->device, error);
+    const struct {
+        const char *name;
+        int64_t value, least, most;
+    } numbers[] = {
+        {"batch_size", options->batch_size, 1, INT32_MAX},
+        {"length", options->length, 1, INT32_MAX},
+        {"n_step", options->n_step, 1, UINT16_MAX},
+        {"stack", options->stack == REPLAYD_UNSET ? 1 : options->stack, 1, UINT16_MAX},
+        {"stride", options->stride == REPLAYD_UNSET ? 1 : options->stride, 1,
+         takes_turns(options->order) ? INT32_MAX : UINT16_MAX},
+        {"order", options->order, REPLAYD_ORDER_UNIFORM, REPLAYD_ORDER_FIFO},
+        {"padding", options->padding, REPLAYD_PADDING_REPEAT, REPLAYD_PADDING_ZERO},
+        {"prefetch", options->prefetch, 0, MAX_PREFETCH},
+        {"slots", options->slots, 1, plan->device == HOST ? REPLAYD_UNLIMITED : MAX_GPU_SLOTS},
+    };
+    for (size_t i = 0; i < COUNT_OF(numbers) && status == REPLAYD_OK; i++)
+        status = check_range(numbers[i].name, numbers[i].value, numbers[i].least, numbers[i].most,
+                             error);
     if (status == REPLAYD_OK)
-        status = check_range("batch_size", options->batch_size, 1, INT64_MAX, error);
+        status = check_fraction("gamma", options->gamma, error);
     if (status == REPLAYD_OK)
-        status = check_range("length", options->length, 1, INT64_MAX, error);
-    if (status == REPLAYD_OK)
-        status = check_range("prefetch", options->prefetch, 0, MAX_PREFETCH, error);
-    if (status == REPLAYD_OK)
-        status = check_range("slots", options->slots, 1,
-                             plan->device == HOST ? REPLAYD_UNLIMITED : MAX_GPU_SLOTS, error);
+        status = check_fraction("beta", options->beta, error);
     if (status == REPLAYD_OK)
         status = wait_check_seconds("the timeout", options->timeout_seconds, error);
-    return status;
+    return status == REPLAYD_OK ? check_kind(options, error) : status;
 }
 
 static replayd_status await_schema(replayd_table *table, const replayd_sampler_options *options,
@@ -76,10 +113,11 @@ static replayd_status await_schema(replayd_table *table, const replayd_sampler_o
             return status;
         status = wait_pause(&wait, error);
         if (status == REPLAYD_TIMEOUT && error)
-            error_format(error,
-                         "%s: table \"%s\" has 0 steps and a window needs %" PRId64
-                         "; is an actor running?",
-                         error->message, table->name, options->length);
+            error_format(
+                error,
+                "%s: table \"%s\" has 0 steps and a %s needs %" PRId64 "; is an actor running?",
+                error->message, table->name, options->observations.names ? "transition" : "window",
+                options->observations.names ? options->n_step + 1 : options->length);
         if (status != REPLAYD_OK)
             return status;
     }
@@ -123,24 +161,55 @@ replayd_status replayd_sampler_memory(replayd_table *table, const replayd_sample
     return REPLAYD_OK;
 }
 
-static replayd_status start_fetchers(replayd_sampler *sampler,
-                                     const replayd_sampler_options *options, replayd_error *error)
+static struct draw_request first_request(const struct plan *plan)
 {
-    struct wire_sample request = {
-        .shape = {(uint32_t)options->length, options->cross_episodes},
+    const replayd_sampler_options *options = &plan->options;
+    struct draw_request request = {
+        .shape = plan->layout->shape,
+        .order = options->order,
+        .advance = (uint32_t)options->length,
+        .sampler = random_entropy(),
         .seed = options->seeded ? options->seed : random_entropy(),
-        .draws = (uint32_t)options->batch_size,
-        .fields = ring_layout(sampler->ring)->fields,
+        .count = (uint32_t)options->batch_size,
     };
-    for (; sampler->fetcher_count < clamp_u64((uint64_t)options->prefetch, 1, MAX_FETCHERS);
-         sampler->fetcher_count++) {
-        struct fetcher *fetcher = &sampler->fetchers[sampler->fetcher_count];
-        *fetcher = (struct fetcher){sampler->table, sampler->ring, request};
-        replayd_status status = fetcher_start(fetcher, error);
-        if (status != REPLAYD_OK)
-            return status;
+    if (options->stride != REPLAYD_UNSET)
+        *(takes_turns(options->order) ? &request.advance : &request.shape.stride) =
+            (uint32_t)options->stride;
+    return request;
+}
+
+static replayd_status check_with_server(replayd_table *table, struct draw_request request,
+                                        double seconds, replayd_error *error)
+{
+    request.checks_only = true;
+    struct buffer bytes = table_request(table);
+    draw_request_put(&bytes, &request);
+    struct call *call;
+    replayd_status status = client_call(table->client, WIRE_DRAW, bytes, fmax(seconds, 1), &call,
+                                        &(struct span){0}, error);
+    call_free(call);
+    return status;
+}
+
+static replayd_status start(replayd_sampler *sampler, struct plan *plan, replayd_error *error)
+{
+    const replayd_sampler_options *options = &plan->options;
+    struct source *source = &sampler->source;
+    source->request = first_request(plan);
+    source->gamma = options->gamma;
+    source->padding = options->padding;
+    source->beta = options->beta;
+    sampler->timeout_seconds = options->timeout_seconds;
+    replayd_status status = ring_open(plan->layout, plan->device, (uint64_t)options->slots,
+                                      (uint64_t)options->prefetch, &source->ring, error);
+    if (status == REPLAYD_OK)
+        status = check_with_server(source->table, source->request, options->timeout_seconds, error);
+    while (status == REPLAYD_OK &&
+           sampler->fetcher_count < clamp_u64((uint64_t)options->prefetch, 1, MAX_FETCHERS)) {
+        status = fetcher_start(&sampler->fetchers[sampler->fetcher_count], source, error);
+        sampler->fetcher_count += status == REPLAYD_OK;
     }
-    return REPLAYD_OK;
+    return status;
 }
 
 replayd_status replayd_sampler_open(replayd_table *table, const replayd_sampler_options *options,
@@ -148,21 +217,18 @@ replayd_status replayd_sampler_open(replayd_table *table, const replayd_sampler_
 {
     *out = NULL;
     struct plan plan;
-    struct ring *ring;
     replayd_status status = make_plan(table, options, &plan, error);
-    if (status == REPLAYD_OK)
-        status = ring_open(plan.layout, plan.device, (uint64_t)plan.options.slots,
-                           (uint64_t)plan.options.prefetch, &ring, error);
     if (status != REPLAYD_OK)
         return status;
-    replayd_sampler *sampler = malloc(sizeof *sampler);
+    replayd_sampler *sampler = calloc(1, sizeof *sampler);
     if (!sampler) {
-        ring_close(ring);
+        free(plan.layout);
         return FAIL_NO_MEMORY(error);
     }
-    *sampler = (replayd_sampler){table, plan.options.timeout_seconds, ring};
+    sampler->source.table = table;
     table->references++;
-    status = start_fetchers(sampler, &plan.options, error);
+    pthread_mutex_init(&sampler->source.turn, NULL);
+    status = start(sampler, &plan, error);
     if (status == REPLAYD_OK)
         *out = sampler;
     else
@@ -170,32 +236,63 @@ replayd_status replayd_sampler_open(replayd_table *table, const replayd_sampler_
     return status;
 }
 
+static void settle(struct source *source, struct settlement settlement)
+{
+    settlement.sampler = source->request.sampler;
+    struct buffer request = table_request(source->table);
+    settlement_put(&request, &settlement);
+    posts_send_notice(&source->table->posts, WIRE_SETTLE, request);
+}
+
 replayd_status replayd_sampler_next(replayd_sampler *sampler, void *stream, replayd_batch **batch,
                                     replayd_error *error)
 {
     *batch = NULL;
-    replayd_status status = table_check(sampler ? sampler->table : NULL, "sampler", error);
+    replayd_status status = table_check(sampler ? sampler->source.table : NULL, "sampler", error);
     if (status != REPLAYD_OK)
         return status;
-    replayd_client *client = sampler->table->client;
+    struct source *source = &sampler->source;
+    replayd_client *client = source->table->client;
     struct wait wait = wait_begin(client->interrupter, sampler->timeout_seconds);
     replayd_error delay;
-    status = ring_take(sampler->ring, stream, &wait, batch, &delay, error);
+    status = ring_take(source->ring, stream, &wait, batch, &delay, error);
     if (status == REPLAYD_TIMEOUT)
         connection_explain_timeout(
             client->connection, delay.message[0] ? delay.message : "the batch is still on its way",
             error);
+    if (status != REPLAYD_OK)
+        return status;
+    source->charged_batches -= (*batch)->charged;
+    if (source->request.order == REPLAYD_ORDER_FIFO)
+        settle(source,
+               (struct settlement){.delivered = ((*batch)->number + 1) * source->request.count});
+    return REPLAYD_OK;
+}
+
+replayd_status replayd_sampler_set_beta(replayd_sampler *sampler, double beta, replayd_error *error)
+{
+    replayd_status status = table_check(sampler ? sampler->source.table : NULL, "sampler", error);
+    if (status == REPLAYD_OK && (status = check_fraction("beta", beta, error)) == REPLAYD_OK)
+        sampler->source.beta = beta;
     return status;
 }
 
 void replayd_sampler_close(replayd_sampler *sampler)
 {
-    if (!sampler || is_inherited(sampler->table->client->process))
+    if (!sampler || is_inherited(sampler->source.table->client->process))
         return;
-    ring_stop(sampler->ring);
-    for (size_t i = 0; i < sampler->fetcher_count; i++)
-        fetcher_join(&sampler->fetchers[i]);
-    ring_close(sampler->ring);
-    replayd_table_close(sampler->table);
+    struct source *source = &sampler->source;
+    if (source->ring) {
+        ring_stop(source->ring);
+        for (size_t i = 0; i < sampler->fetcher_count; i++)
+            fetcher_join(&sampler->fetchers[i]);
+        ring_close(source->ring);
+    }
+    const struct draw_request *request = &source->request;
+    uint64_t steps = draw_request_steps(request);
+    if (source->charged_batches > 0 || request->order == REPLAYD_ORDER_FIFO)
+        settle(source,
+               (struct settlement){.closing = true, .refund = source->charged_batches * steps});
+    replayd_table_close(source->table);
     free(sampler);
 }

@@ -106,11 +106,20 @@ static bool has_room(const replayd_writer *writer, uint64_t steps)
     return queued == 0 || queued + steps * step_bytes <= (uint64_t)writer->options.queue_bytes;
 }
 
-static replayd_status await_room(replayd_writer *writer, uint64_t steps, struct wait *wait,
-                                 replayd_error *error)
+/* Waits until both the queue and the table have room for `steps`, of the call's remaining `most`.
+ */
+static replayd_status await_room(replayd_writer *writer, uint64_t steps, uint64_t most,
+                                 struct wait *wait, replayd_error *error)
 {
     replayd_status status = writer_status(writer, error);
-    while (status == REPLAYD_OK && !has_room(writer, steps)) {
+    while (status == REPLAYD_OK) {
+        bool is_admitted = writer->appended_steps + steps <= writer->admitted_steps;
+        if (has_room(writer, steps) && is_admitted)
+            break;
+        if (!is_admitted && !writer->asking) {
+            status = writer_admit(writer, steps, most, wait, error);
+            continue;
+        }
         if (writer->flush.needed)
             writer_flush_by(writer, 0); /* the rows may all be waiting in open chunks */
         status = writer_wait(writer, wait, error);
@@ -151,7 +160,7 @@ static void append_row(replayd_writer *writer, struct stream *stream, const stru
     }
     writer->unencoded_steps++;
     writer->uncovered_steps++;
-    writer->unconfirmed_steps++;
+    writer->appended_steps++;
     if (stream->rows.end % writer->segments.rows == 0)
         task_schedule(&stream->encoder, 0);
 }
@@ -160,7 +169,12 @@ static void append_row(replayd_writer *writer, struct stream *stream, const stru
 static replayd_status append_moment(replayd_writer *writer, const struct steps *steps, size_t time,
                                     uint64_t selected, struct wait *wait, replayd_error *error)
 {
-    replayd_status status = await_room(writer, steps->count > 0 ? selected : 0, wait, error);
+    uint64_t remaining =
+        min_u64((uint64_t)steps->count - time, POSITION_LIMIT / writer->stream_count) * selected;
+    /* Checked first too, so that a step that is refused takes no room. */
+    replayd_status status = steps->end_kind ? prepare_streams(writer, steps, error) : REPLAYD_OK;
+    if (status == REPLAYD_OK)
+        status = await_room(writer, min_u64(selected, remaining), remaining, wait, error);
     if (status == REPLAYD_OK)
         status = prepare_streams(writer, steps, error);
     if (status != REPLAYD_OK)

@@ -101,9 +101,11 @@ static void send_insert(replayd_writer *writer)
         writer->insert.steps += parcel->new_steps;
         writer->insert.parcels++;
     }
-    uint64_t bytes = writer->insert.bytes;
+    uint64_t bytes = writer->insert.bytes, steps = writer->confirmed_steps + writer->insert.steps;
     pthread_mutex_unlock(&writer->lock);
     struct buffer request = table_request(writer->table);
+    put_u64(&request, writer->id);
+    put_u64(&request, steps);
     buffer_reserve(&request, bytes);
     while (!list_is_empty(&parcels)) {
         struct parcel *parcel = LIST_POP(&parcels, struct parcel, link);
@@ -127,9 +129,12 @@ static void accept_answer(replayd_writer *writer)
     } else if (status != REPLAYD_OK) {
         writer_fail(writer, status, writer->error.message);
     } else {
-        writer->closes_chunks = take_u8(&body) & WIRE_CLOSE_CHUNKS;
+        uint8_t flags = take_u8(&body);
+        writer->closes_chunks = flags & WIRE_CLOSE_CHUNKS;
+        if (flags & WIRE_ASK_ADMISSION && writer->admitted_steps == ADMITS_ALL)
+            writer->admitted_steps = writer->appended_steps; /* the table has been reconfigured */
         writer->parcels_confirmed += writer->insert.parcels;
-        writer->unconfirmed_steps -= writer->insert.steps;
+        writer->confirmed_steps += writer->insert.steps;
         writer->error.message[0] = '\0';
         call_free(writer->insert.call);
         writer->insert = (struct insert){0};

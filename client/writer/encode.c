@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "client/writer/writer.h"
+#include "proto/row.h"
 
 #define CHUNK_BYTES (64 * KB)
 #define LARGE_CHUNK_BYTES MB
@@ -38,13 +39,32 @@ static uint64_t open_chunk_limit(const replayd_writer *writer)
     return max_u64(clamp_u64(share, LEAST_OPEN_BYTES, most), 2 * writer->schema->step_bytes);
 }
 
+/* Rows of paged fields are encoded when a parcel first covers their steps. This is how many bytes
+ * of them, if they do not compress, a stream lets gather before it sends a piece to take them. */
+static uint64_t paged_limit(const replayd_writer *writer)
+{
+    return writer->schema->paged_bytes > 0 ? min_u64(LARGE_CHUNK_BYTES, writer->server.insert_bytes)
+                                           : 0;
+}
+
+/* The position at which that limit is reached. */
+static uint64_t paged_end(const struct stream *stream)
+{
+    const struct schema *schema = stream->writer->schema;
+    if (schema->paged_bytes == 0)
+        return UINT64_MAX;
+    uint64_t step_bound = chunk_row_bound(schema) - (schema->step_bytes - schema->paged_bytes);
+    return position_of(stream->covered) + max_u64(paged_limit(stream->writer) / step_bound, 1);
+}
+
 static bool chunk_is_full(const replayd_writer *writer, const struct chunk_builder *chunk,
                           size_t row_bound)
 {
     /* Closing just before a key wastes none. The last test assumes that nothing more compresses. */
     return (chunk->rows % KEY_INTERVAL == 0 && chunk->stored_bytes >= CHUNK_BYTES) ||
            chunk->rows == CHUNK_MAX_ROWS || chunk->stored_bytes >= open_chunk_limit(writer) ||
-           chunk->stored_bytes + chunk->staged_bytes + 2 * row_bound + WIRE_CHUNK_HEAD_BOUND >
+           chunk->stored_bytes + chunk->staged_bytes + 2 * row_bound + paged_limit(writer) +
+                   WIRE_CHUNK_HEAD_BOUND >
                writer->server.request_bytes;
 }
 
@@ -82,15 +102,38 @@ static uint64_t list_ends(const struct stream *stream, const struct chunk_builde
     return progress_at(end, from < to && end_position(last) == end);
 }
 
+static void put_paged_rows(struct stream *stream, uint64_t position, uint64_t end,
+                           struct codec *codec, struct buffer *out)
+{
+    replayd_writer *writer = stream->writer;
+    const struct schema *schema = writer->schema;
+    put_u16(out, (uint16_t)(end - position));
+    put_u32(out, 0);
+    size_t start = out->size;
+    for (; position < end && schema->paged_bytes > 0; position++) {
+        pthread_mutex_lock(&writer->lock);
+        const uint8_t *row = row_queue_at(&stream->rows, &writer->segments, position);
+        pthread_mutex_unlock(&writer->lock);
+        for (size_t i = 0; i < schema->count; i++)
+            if (field_is_paged(&schema->fields[i]) && position % schema->fields[i].every == 0)
+                row_encode(codec, schema, (struct row_place){stream->id, position, i},
+                           row + schema->fields[i].offset, out);
+    }
+    uint32_t size = (uint32_t)(out->size - start);
+    if (!out->failed)
+        memcpy(out->data + start - sizeof size, &size, sizeof size);
+}
+
 static void emit(struct stream *stream, struct chunk_builder *chunk, enum chunk_role role,
                  struct codec *codec, enum effort effort)
 {
     replayd_writer *writer = stream->writer;
     struct buffer ends = {0}, bytes = {0};
-    uint64_t progress = list_ends(stream, chunk, &ends);
+    uint64_t progress = list_ends(stream, chunk, &ends), covered = position_of(stream->covered);
     pthread_mutex_unlock(&writer->lock);
     put_u8(&bytes, (uint8_t)role);
     chunk_builder_finish(chunk, codec, effort, buffer_span(&ends), &bytes);
+    put_paged_rows(stream, covered, position_of(progress), codec, &bytes);
     struct parcel *parcel = bytes.failed || ends.failed ? NULL : malloc(sizeof *parcel);
     buffer_free(&ends);
     pthread_mutex_lock(&writer->lock);
@@ -99,8 +142,7 @@ static void emit(struct stream *stream, struct chunk_builder *chunk, enum chunk_
         writer_fail(writer, REPLAYD_NO_MEMORY, "out of memory");
         return;
     }
-    *parcel = (struct parcel){.bytes = bytes,
-                              .new_steps = position_of(progress) - position_of(stream->covered)};
+    *parcel = (struct parcel){.bytes = bytes, .new_steps = position_of(progress) - covered};
     stream->covered = progress;
     row_queue_release(&stream->rows, &writer->segments, position_of(progress));
     while (stream->ends.count > 0 &&
@@ -133,10 +175,10 @@ static bool piece_fits(const struct stream *stream)
            writer->server.request_bytes;
 }
 
-static void cover_the_rest(struct stream *stream, struct codec *codec)
+static void cover_encoded(struct stream *stream, struct codec *codec)
 {
     replayd_writer *writer = stream->writer;
-    if (stream->flush_target == UNTIL_CLOSED)
+    if (stream->flush_target == UNTIL_CLOSED && stream->encoded == stream->rows.end)
         emit(stream, &stream->chunk, ROLE_LAST, codec, choose_effort(writer));
     else if (writer->closes_chunks || !piece_fits(stream))
         emit(stream, &stream->chunk, ROLE_FINISHED, codec, choose_effort(writer));
@@ -155,16 +197,18 @@ void run_encoder(struct task *task, struct codec *codec)
     uint64_t turn_end = stream->encoded + divide_up(TURN_BYTES, writer->schema->step_bytes);
     while (!writer->failure && stream->encoded < min_u64(stream->rows.end, turn_end)) {
         enum effort effort = choose_effort(writer);
-        bool full = add_rows(stream, chunk, UINT64_MAX, codec, effort, true);
+        bool full = add_rows(stream, chunk, paged_end(stream), codec, effort, true);
         writer->unencoded_steps -= chunk->first + chunk->rows - stream->encoded;
         stream->encoded = chunk->first + chunk->rows;
         if (full)
             emit(stream, chunk, ROLE_FINISHED, codec, effort);
+        else if (stream->encoded == paged_end(stream))
+            cover_encoded(stream, codec);
     }
     /* While there is a backlog a flush needs no piece, as the chunk will soon be full. */
     if (!writer->failure && stream->encoded < stream->rows.end)
         task_schedule(task, 0);
     else if (!writer->failure && stream->flush_target > 0)
-        cover_the_rest(stream, codec);
+        cover_encoded(stream, codec);
     pthread_mutex_unlock(&writer->lock);
 }

@@ -70,11 +70,11 @@ static replayd_writer *create(replayd_table *table, const replayd_writer_options
     task_init(&writer->courier, client->pool, run_courier, true);
     writer->flush.due = INFINITY;
     writer->stream_count = count;
-    uint64_t seed = random_entropy();
+    writer->id = random_entropy();
     for (size_t i = 0; i < count; i++) {
         struct stream *stream = &writer->streams[i];
-        *stream =
-            (struct stream){writer, random_at(seed, i), ROW_QUEUE_INIT, DEQUE_OF(episode_end)};
+        *stream = (struct stream){writer, random_at(writer->id, i), ROW_QUEUE_INIT,
+                                  DEQUE_OF(episode_end)};
         task_init(&stream->encoder, client->pool, run_encoder, false);
     }
     return writer;
@@ -99,6 +99,7 @@ static void destroy(replayd_writer *writer)
     while (!list_is_empty(&writer->outbox))
         parcel_free(LIST_POP(&writer->outbox, struct parcel, link));
     segment_pool_free(&writer->segments);
+    writer_return_grant(writer);
     connection_count_writer(writer->table->client->connection, -1);
     replayd_table_close(writer->table);
     free(writer);
@@ -120,8 +121,13 @@ replayd_status replayd_writer_open(replayd_table *table, const replayd_writer_op
     replayd_writer *writer = create(table, &options);
     if (!writer)
         return FAIL_NO_MEMORY(error);
-    /* Even if the schema is known: after this call, a server that is stopped waits for us. */
-    status = table_fetch_schema(table, table->client->timeout_seconds, error);
+    /* After a first call, a server that is told to stop waits for us. */
+    struct wait wait = wait_begin(table->client->interrupter, table->client->timeout_seconds);
+    pthread_mutex_lock(&writer->lock);
+    status = writer_admit(writer, 0, 0, &wait, error);
+    pthread_mutex_unlock(&writer->lock);
+    if (status == REPLAYD_OK && !table->schema)
+        status = table_fetch_schema(table, table->client->timeout_seconds, error);
     if (status == REPLAYD_OK)
         *out = writer;
     else
@@ -163,7 +169,7 @@ replayd_status replayd_writer_close(replayd_writer *writer, replayd_error *error
     replayd_status status = flush(writer, error);
     if (status != REPLAYD_OK && error)
         error_format(error, "%s; %s steps were not confirmed", error->message,
-                     text_count(writer->unconfirmed_steps).text);
+                     text_count(writer->appended_steps - writer->confirmed_steps).text);
     pthread_mutex_unlock(&writer->lock);
     destroy(writer);
     return status;

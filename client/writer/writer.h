@@ -1,6 +1,7 @@
 /* A writer is a pipeline of three stages, under one lock that none holds while it works for long.
  *
- *   append.c   the caller copies steps into each stream's queue of raw rows
+ *   append.c   the caller copies steps into each stream's queue of raw rows,
+ *              once admit.c has asked for room, if the table wants that
  *   encode.c   a task for each stream turns them into chunks, and at a flush into pieces
  *   deliver.c  one task sends those, an insert at a time, and runs the flushes
  *
@@ -44,7 +45,13 @@ struct replayd_writer {
     pthread_cond_t progress; /* room has come free, a flush has ended, or the writer has failed */
     const struct schema *schema; /* NULL until the first step */
     struct segment_pool segments;
-    uint64_t unencoded_steps, uncovered_steps, unconfirmed_steps;
+    uint64_t unencoded_steps, uncovered_steps;
+
+    uint64_t id;
+    uint64_t appended_steps, confirmed_steps;
+    uint64_t
+        admitted_steps; /* that may have been appended; ADMITS_ALL if there is no need to ask */
+    bool asking, may_hold_grant;
 
     struct list outbox; /* of parcels */
     uint64_t outbox_bytes;
@@ -85,6 +92,14 @@ replayd_status writer_wait(replayd_writer *writer, struct wait *wait, replayd_er
 
 replayd_status writer_status(const replayd_writer *writer, replayd_error *error);
 void writer_fail(replayd_writer *writer, replayd_status status, const char *message);
+
+/* Asks for room for at least `least` more steps, and for `most` if there is. One thread at a time.
+ */
+replayd_status writer_admit(replayd_writer *writer, uint64_t least, uint64_t most,
+                            struct wait *wait, replayd_error *error);
+
+/* For a writer that is being freed: gives back the room that it has not filled. */
+void writer_return_grant(replayd_writer *writer);
 
 /* Puts a parcel in the outbox, for a stream whose `covered` includes it. */
 void writer_post(replayd_writer *writer, struct stream *stream, struct parcel *parcel,

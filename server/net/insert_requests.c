@@ -1,34 +1,65 @@
-/* Inserts, and the end of the session that made them. */
+/* Asking for room, inserting, and the end of a session that did either. */
 #include "server/net/request.h"
 #include "server/store/pressure.h"
 
+/* On a reader, since an append waits for it and should not wait for a sync. */
+static replayd_status read_admit(struct request *request, struct reader *reader,
+                                 struct catalog *catalog)
+{
+    (void)reader, (void)catalog;
+    struct admission admission = admission_take(&request->body);
+    replayd_status status = request_check_body(request);
+    if (status != REPLAYD_OK)
+        return status;
+    uint64_t limit;
+    pthread_mutex_lock(&request->table->lock);
+    status =
+        pacing_admit(request->table, request->header.session, &admission, &limit, &request->error);
+    pthread_mutex_unlock(&request->table->lock);
+    put_u64(&request->reply, limit);
+    return status;
+}
+
+const struct handler handler_admit = {WIRE_ADMIT, .names_table = true, .leaves_state = true,
+                                      .read = read_admit};
+
+enum { INSERT_HEAD_BYTES = 16 }; /* the writer, and its steps once this insert is stored */
+
 static replayd_status prepare_insert(struct request *request, struct commit *commit)
 {
-    if (!request->table->schema)
-        return FAIL(&request->error, REPLAYD_INVALID, "table \"%s\" has no fields yet",
-                    request->table->name);
+    struct span chunks = request->body;
+    request->body = take_span(&chunks, INSERT_HEAD_BYTES);
     request->needs_commit = true;
-    return commit_stage(commit, request->table, request->body, request->header.session,
-                        &request->error);
+    replayd_status status =
+        chunks.failed ? request_check_body(request) : request_check_schema(request);
+    if (status != REPLAYD_OK)
+        return status;
+    return commit_stage(commit, request->table, chunks, request->header.session, &request->error);
 }
 
 static void finish_insert(struct request *request, struct catalog *catalog)
 {
-    put_u8(&request->reply, pressure_on_journal(catalog) ? WIRE_CLOSE_CHUNKS : 0);
+    struct table *table = request->table;
+    uint64_t writer = take_u64(&request->body), steps = take_u64(&request->body);
+    pthread_mutex_lock(&table->lock);
+    pacing_stored(&table->pacing, writer, steps);
+    bool paced = pacing_applies(table);
+    pthread_mutex_unlock(&table->lock);
+    put_u8(&request->reply, (uint8_t)((pressure_on_journal(catalog) ? WIRE_CLOSE_CHUNKS : 0) |
+                                      (paced ? WIRE_ASK_ADMISSION : 0)));
 }
 
-const struct handler handler_insert = {WIRE_INSERT, .names_table = true, .prepare = prepare_insert,
-                                       .finish = finish_insert};
+const struct handler handler_insert = {WIRE_INSERT, .names_table = true, .leaves_state = true,
+                                       .prepare = prepare_insert, .finish = finish_insert};
 
-/* After the commit, so that it follows the session's last insert. */
-static void finish_disown(struct request *request, struct catalog *catalog)
+static void finish_farewell(struct request *request, struct catalog *catalog)
 {
     for (uint32_t id = 0; id < catalog->count; id++) {
         struct table *table = catalog->tables[id];
         pthread_mutex_lock(&table->lock);
-        table_disown(table, request->header.session);
+        table_end_session(table, request->header.session);
         pthread_mutex_unlock(&table->lock);
     }
 }
 
-const struct handler handler_disown = {.finish = finish_disown};
+const struct handler handler_farewell = {.finish = finish_farewell};

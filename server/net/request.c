@@ -3,8 +3,10 @@
 const struct handler *handler_find(uint8_t kind)
 {
     static const struct handler *const handlers[] = {
-        &handler_sample,      &handler_insert,       &handler_table_open,  &handler_table_configure,
-        &handler_table_clear, &handler_table_schema, &handler_table_stats,
+        &handler_draw,         &handler_read,        &handler_settle,          &handler_episodes,
+        &handler_admit,        &handler_insert,      &handler_update,          &handler_priorities,
+        &handler_table_flush,  &handler_table_open,  &handler_table_configure, &handler_table_clear,
+        &handler_table_schema, &handler_table_stats,
     };
     for (size_t i = 0; i < COUNT_OF(handlers); i++)
         if (handlers[i]->kind == kind)
@@ -18,5 +20,13 @@ replayd_status request_check_body(struct request *request)
         return FAIL(&request->error, REPLAYD_INVALID,
                     "the request is malformed, or asks for more than replayd " REPLAYD_VERSION
                     " can do");
+    return REPLAYD_OK;
+}
+
+replayd_status request_check_schema(struct request *request)
+{
+    if (!request->table->schema_is_saved)
+        return FAIL(&request->error, REPLAYD_INVALID, "table \"%s\" has no fields yet",
+                    request->table->name);
     return REPLAYD_OK;
 }

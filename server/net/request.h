@@ -34,6 +34,7 @@ struct request {
 struct handler {
     enum wire_kind kind;
     bool names_table;  /* the body starts with a table's id */
+    bool leaves_state; /* the tables must be told when its session ends */
     bool sends_blocks; /* it waits for room in the replies' share before it runs */
 
     /* Either it runs on a reader, */
@@ -50,14 +51,20 @@ const struct handler *handler_find(uint8_t kind);
 /* Checks that the body was well formed, and has been read to its end. */
 replayd_status request_check_body(struct request *request);
 
+/* Checks that the table's schema is there, and durable. */
+replayd_status request_check_schema(struct request *request);
+
 /* table_requests.c */
 extern const struct handler handler_table_open, handler_table_configure, handler_table_clear,
     handler_table_schema, handler_table_stats;
 
-/* insert_requests.c. No client sends the second: it tells the tables that a session has ended. */
-extern const struct handler handler_insert, handler_disown;
+/* insert_requests.c. No client sends the last: it tells the tables that a session has ended. */
+extern const struct handler handler_admit, handler_insert, handler_farewell;
 
 /* sample_requests.c */
-extern const struct handler handler_sample;
+extern const struct handler handler_draw, handler_read, handler_settle, handler_episodes;
+
+/* update_requests.c */
+extern const struct handler handler_update, handler_priorities, handler_table_flush;
 
 #endif

@@ -33,18 +33,33 @@ static void request_free(struct service *service, struct request *request)
     free(request);
 }
 
+/* Only after its last request has been served, as that could leave more behind. */
+static void bid_farewell(struct service *service, struct session *session)
+{
+    struct request *notice =
+        session->has_state && session->working == 0 && !service->closing ? request_create() : NULL;
+    if (notice) {
+        notice->handler = &handler_farewell;
+        notice->header.session = session->id;
+        session->has_state = false;
+        workers_submit(&service->workers, notice);
+    }
+}
+
 static void end_session(struct service *service, struct session *session)
 {
     if (session->ended)
         return;
-    struct request *notice = session->has_inserted ? request_create() : NULL;
-    if (notice) {
-        notice->handler = &handler_disown;
-        notice->header.session = session->id;
-        workers_submit(&service->workers, notice);
-    }
+    bid_farewell(service, session);
     credits_end_session(&service->credits, session);
     session_end(&service->sessions, session);
+}
+
+static void submit(struct service *service, struct request *request)
+{
+    request->session->working++;
+    request->session->has_state |= request->handler->leaves_state;
+    workers_submit(&service->workers, request);
 }
 
 /* Completes the reply: its header, and in place of its body the message of a failure. */
@@ -147,11 +162,10 @@ static replayd_status dispatch(struct service *service, struct request *request)
     request->body.failed |= !handler || (handler->names_table && !request->table);
     if (!handler || request->body.failed)
         return request_check_body(request);
-    request->session->has_inserted |= handler == &handler_insert;
     if (handler->sends_blocks)
         list_push(&service->credits.reads, &request->link);
     else
-        workers_submit(&service->workers, request);
+        submit(service, request);
     return REPLAYD_OK;
 }
 
@@ -209,10 +223,13 @@ static void collect_results(struct service *service)
     queue_take(&service->done, 0, UINT64_MAX, &done);
     while (!list_is_empty(&done)) {
         struct request *request = LIST_POP(&done, struct request, link);
-        if (request->session && !request->outbox)
-            answer(service, request);
-        else
+        if (!request->session || request->outbox) {
             request_free(service, request);
+            continue;
+        }
+        if (--request->session->working == 0 && request->session->ended)
+            bid_farewell(service, request->session);
+        answer(service, request);
     }
 }
 
@@ -224,7 +241,7 @@ static void spend_credits(struct service *service)
         if (request->session->ended)
             answer(service, request);
         else
-            workers_submit(&service->workers, request);
+            submit(service, request);
     }
 }
 
@@ -277,9 +294,7 @@ void service_close(struct service *service)
 {
     if (service->workers.catalog)
         workers_stop(&service->workers);
-    /* With the workers gone, there is no one to tell that a session has ended. */
-    LIST_EACH (link, &service->sessions.all)
-        CONTAINER_OF(link, struct session, link)->has_inserted = false;
+    service->closing = true;
     collect_results(service);
     LIST_EACH (link, &service->sessions.all)
         end_session(service, CONTAINER_OF(link, struct session, link));

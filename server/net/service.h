@@ -14,6 +14,7 @@ struct service {
     struct workers workers;
     struct queue done;
     double next_ping_at;
+    bool closing; /* the workers have gone */
 };
 
 /* Call service_close whatever the result. Endpoints are added to `router` afterwards. */

@@ -12,9 +12,11 @@ struct session {
         id; /* random, so that no request of an earlier session or server can pass for its own */
     uint64_t peer;
     double heard_at;
-    bool has_writers, has_inserted;
+    bool has_writers;
+    bool has_state;         /* in the tables: streams, grants or leases */
     bool ended;             /* it lingers until its last request has been freed */
     unsigned calls;         /* requests that exist */
+    unsigned working;       /* of those, with the workers */
     unsigned block_replies; /* that are being made or sent */
     uint64_t granted_bytes; /* reserved and not yet sent */
 };

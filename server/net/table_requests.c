@@ -3,12 +3,6 @@
 #include "base/text.h"
 #include "server/net/request.h"
 
-static struct short_text capacity_text(int64_t capacity)
-{
-    return capacity == REPLAYD_UNLIMITED ? (struct short_text){"unlimited"}
-                                         : text_count((uint64_t)capacity);
-}
-
 static replayd_status check_step_fits(const struct schema *schema, const struct budget *budget,
                                       replayd_error *error)
 {
@@ -32,40 +26,37 @@ static replayd_status check_reopening(const struct table *table, const struct wi
 {
     if (!open->exist_ok && open->token != table->token)
         return FAIL(error, REPLAYD_EXISTS, "table \"%s\" already exists", table->name);
-    if (open->limits.capacity != REPLAYD_UNSET && open->limits.capacity != table->limits.capacity)
-        return FAIL(error, REPLAYD_INVALID,
-                    "table \"%s\" exists with capacity %s, not %s; leave capacity out to keep it, "
-                    "and change it with configure",
-                    table->name, capacity_text(table->limits.capacity).text,
-                    capacity_text(open->limits.capacity).text);
+    if (settings_check_same(&table->settings, &open->settings, false, error) != REPLAYD_OK)
+        return FAIL(error, REPLAYD_INVALID, "table \"%s\" %s", table->name, error->message);
     if (schema && table->schema && schema_check_equal(table->schema, schema, error) != REPLAYD_OK)
         return FAIL(error, REPLAYD_INVALID, "table \"%s\" exists with other fields: %s",
                     table->name, error->message);
     return REPLAYD_OK;
 }
 
-static void set_limits(struct table *table, struct table_limits limits)
-{
-    pthread_mutex_lock(&table->lock);
-    if (limits.capacity != REPLAYD_UNSET)
-        table->limits.capacity = limits.capacity;
-    table_enforce_capacity(table);
-    pthread_mutex_unlock(&table->lock);
-    table->definition_unsaved = true;
-}
-
+/* Gives `schema` its paged fields too, if it is about to become the table's. */
 static replayd_status find_or_create(struct request *request, struct catalog *catalog,
-                                     const struct wire_open *open, const struct schema *schema)
+                                     const struct wire_open *open, struct schema *schema)
 {
-    request->table = catalog_find(catalog, open->name);
-    if (request->table)
-        return check_reopening(request->table, open, schema, &request->error);
-    if (!open->create)
-        return FAIL(&request->error, REPLAYD_NOT_FOUND, "there is no table \"%s\"", open->name);
-    replayd_status status = catalog_add(catalog, open->name, &request->table, &request->error);
+    replayd_error *error = &request->error;
+    struct table *table = request->table = catalog_find(catalog, open->name);
+    if (!table && !open->create)
+        return FAIL(error, REPLAYD_NOT_FOUND, "there is no table \"%s\"", open->name);
+    struct settings settings = table ? table->settings : settings_default();
+    if (!table) {
+        settings_apply(&settings, &open->settings);
+        memcpy(settings.lists, open->settings.lists, sizeof settings.lists);
+    }
+    replayd_status status =
+        table ? check_reopening(table, open, schema, error) : settings_check_new(&settings, error);
+    if (status == REPLAYD_OK && schema && !(table && table->schema))
+        status = schema_apply_settings(schema, &settings, error);
+    if (status != REPLAYD_OK || table)
+        return status;
+    status = catalog_add(catalog, open->name, &settings, &request->table, error);
     if (status == REPLAYD_OK) {
         request->table->token = open->token;
-        set_limits(request->table, open->limits);
+        request->table->definition_unsaved = true;
     }
     return status;
 }
@@ -99,6 +90,7 @@ static void finish_open(struct request *request, struct catalog *catalog)
 {
     (void)catalog;
     put_u32(&request->reply, request->table->id);
+    put_u8(&request->reply, table_is_prioritized(request->table));
     schema_put(&request->reply, request->table->schema);
 }
 
@@ -108,12 +100,27 @@ const struct handler handler_table_open = {WIRE_TABLE_OPEN, .prepare = prepare_o
 static replayd_status prepare_configure(struct request *request, struct commit *commit)
 {
     (void)commit;
-    struct table_limits limits = table_limits_take(&request->body);
+    struct table *table = request->table;
+    struct settings changes = settings_take(&request->body), changed = table->settings;
+    settings_apply(&changed, &changes);
     replayd_status status = request_check_body(request);
+    if (status == REPLAYD_OK &&
+        settings_check_same(&table->settings, &changes, true, &request->error) != REPLAYD_OK)
+        return FAIL(&request->error, REPLAYD_INVALID, "table \"%s\" %s", table->name,
+                    request->error.message);
     if (status == REPLAYD_OK)
-        set_limits(request->table, limits);
-    request->needs_commit = true;
-    return status;
+        status = settings_check_new(&changed, &request->error);
+    if (status != REPLAYD_OK)
+        return status;
+    pthread_mutex_lock(&table->lock);
+    /* What was owed under another ratio means nothing under this one. */
+    if (changed.of[SAMPLES_PER_INSERT] != table->settings.of[SAMPLES_PER_INSERT])
+        table->pacing.balance = 0;
+    table->settings = changed;
+    table_enforce_capacity(table);
+    pthread_mutex_unlock(&table->lock);
+    table->definition_unsaved = request->needs_commit = true;
+    return REPLAYD_OK;
 }
 
 const struct handler handler_table_configure = {WIRE_TABLE_CONFIGURE, .names_table = true,

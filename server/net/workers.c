@@ -4,9 +4,13 @@
 
 #include "base/thread.h"
 #include "server/log.h"
+#include "server/store/paging.h"
 
 /* With no insert to ride along with, evictions are stored and garbage deleted after this long. */
 #define CHORE_SECONDS 0.2
+
+/* Rewritten rows and priorities that nothing has forced out are written back this often. */
+#define WRITE_BACK_SECONDS 300
 
 /* Readers mostly wait, so there are more of them than a small machine has cores. */
 enum { LEAST_READERS = 8 };
@@ -29,6 +33,8 @@ struct committer {
     struct commit commit;
     replayd_status status; /* of the last commit */
     replayd_error error;
+    double committed_at, write_back_at;
+    uint64_t write_back_bytes; /* that are left of the write-back under way */
 };
 
 static void run_commit(struct committer *committer)
@@ -41,6 +47,7 @@ static void run_commit(struct committer *committer)
         log_error("%s; stopping, with all that was confirmed safe", committer->error.message);
     else if (committer->status != before && committer->status != REPLAYD_OK)
         log_warning("inserts are waiting: %s", committer->error.message);
+    committer->committed_at = clock_now();
     committer->workers->broken = committer->commit.broken;
 }
 
@@ -56,7 +63,7 @@ static void serve_writes(struct committer *committer, struct list *requests)
         request->needs_commit &= request->status == REPLAYD_OK;
         needs_commit |= request->needs_commit;
     }
-    if (needs_commit)
+    if (needs_commit || paging_is_over(committer->commit.catalog))
         run_commit(committer);
     while (!list_is_empty(requests)) {
         struct request *request = LIST_POP(requests, struct request, link);
@@ -71,22 +78,59 @@ static void serve_writes(struct committer *committer, struct list *requests)
     }
 }
 
+/* A write-back goes a transaction at a time, so that requests get their turns in between. */
+static void plan_chores(struct committer *committer)
+{
+    struct catalog *catalog = committer->commit.catalog;
+    if (clock_now() >= committer->write_back_at) {
+        committer->write_back_at = clock_now() + WRITE_BACK_SECONDS;
+        committer->write_back_bytes = paging_unsaved_bytes(catalog);
+    }
+    if (committer->commit.page_bytes == 0) {
+        committer->commit.page_bytes =
+            min_u64(committer->write_back_bytes, catalog->budget->commit_bytes);
+        committer->write_back_bytes -= committer->commit.page_bytes;
+    }
+}
+
+/* Draws that find nothing move a queue's cursors too, and no settlement follows those. */
+static void tend_queues(struct catalog *catalog)
+{
+    for (uint32_t id = 0; id < catalog->count; id++) {
+        pthread_mutex_lock(&catalog->tables[id]->lock);
+        turns_free_consumed(catalog->tables[id]);
+        pthread_mutex_unlock(&catalog->tables[id]->lock);
+    }
+}
+
 static void *run_committer(void *argument)
 {
     struct workers *workers = argument;
     struct committer committer = {workers, {workers->catalog}};
     uint64_t bytes = workers->catalog->budget->commit_bytes;
-    double chores_due = 0;
+    double chores_due = 0, tending_due = 0;
     for (struct list taken; queue_take(&workers->writes, chores_due, bytes, &taken);) {
         bool idle = list_is_empty(&taken);
-        if (!idle)
-            serve_writes(&committer, &taken);
-        else if (commit_has_chores(&committer.commit))
+        serve_writes(&committer, &taken);
+        if (clock_now() >= tending_due) {
+            tend_queues(workers->catalog);
+            tending_due = clock_now() + CHORE_SECONDS;
+        }
+        plan_chores(&committer);
+        /* A steady flow of updates leaves no idle moment, and makes no commit either. */
+        bool overdue = idle || clock_now() > committer.committed_at + CHORE_SECONDS;
+        if (overdue && commit_has_chores(&committer.commit))
             run_commit(&committer);
-        bool backlog = idle && !committer.status && commit_has_chores(&committer.commit);
+        bool backlog = idle && !committer.status &&
+                       (committer.write_back_bytes > 0 || commit_has_chores(&committer.commit));
         chores_due = clock_now() + (backlog ? 0 : CHORE_SECONDS);
     }
+    committer.commit.page_bytes = UINT64_MAX;
     run_commit(&committer);
+    if (!workers->broken && paging_unsaved_bytes(workers->catalog) > 0) {
+        log_error("the latest updates are lost: %s", committer.error.message);
+        workers->broken = true;
+    }
     commit_free(&committer.commit);
     return NULL;
 }

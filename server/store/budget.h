@@ -19,6 +19,8 @@ struct budget {
     uint64_t reply_bytes;   /* of sampled blocks on their way out */
     uint64_t part_bytes;    /* of one reply with blocks, unless one slice alone is larger */
     uint64_t stuck_bytes;   /* of replies that their clients are not reading */
+    uint64_t held_bytes;    /* of rewritten rows that have not reached the store */
+    uint64_t priority_bytes;
     uint64_t index_bytes;
     uint64_t stray_bytes; /* of the store's pages in RAM that the governor did not admit */
     uint64_t sessions;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "server/store/memory.h"
+#include "server/store/paging.h"
 #include "server/store/recover.h"
 
 replayd_status catalog_open(struct catalog *catalog, const struct folder *folder,
@@ -40,17 +41,20 @@ struct table *catalog_find(const struct catalog *catalog, const char *name)
     return NULL;
 }
 
-replayd_status catalog_add(struct catalog *catalog, const char *name, struct table **table,
+replayd_status catalog_add(struct catalog *catalog, const char *name,
+                           const struct settings *settings, struct table **table,
                            replayd_error *error)
 {
     uint32_t id = catalog->count;
     if (id == CATALOG_MAX_TABLES)
         return FAIL(error, REPLAYD_FULL, "the store already has the limit of %d tables",
                     CATALOG_MAX_TABLES);
-    *table = catalog->tables[id] = table_create(id, name);
+    *table = catalog->tables[id] = table_create(id, name, settings);
     if (!*table)
         return FAIL_NO_MEMORY(error);
     catalog->count = id + 1;
+    if (table_is_prioritized(*table))
+        INVARIANT(paging_start_priorities(catalog, *table)); /* it has no streams to allocate for */
     return REPLAYD_OK;
 }
 
@@ -63,6 +67,7 @@ replayd_stats catalog_stats(const struct catalog *catalog, struct table *table)
         .ram_budget_bytes = (int64_t)catalog->budget->ram_bytes,
         .disk_bytes = (int64_t)store_file_bytes(catalog->store),
         .disk_budget_bytes = (int64_t)catalog->budget->disk_bytes,
+        .disk_write_bytes_per_day = catalog->written_bytes_per_day,
     };
     pthread_mutex_lock(&table->lock);
     table_stats(table, &stats);

@@ -12,6 +12,7 @@ struct catalog {
     struct store *store;
     uint64_t next_serial;
     uint64_t opening_file_bytes;
+    _Atomic double written_bytes_per_day; /* kept by the report */
     _Atomic uint32_t count;
     struct table *tables[CATALOG_MAX_TABLES]; /* by id */
 };
@@ -25,7 +26,8 @@ void catalog_close(struct catalog *catalog);
 struct table *catalog_table(const struct catalog *catalog, uint32_t id);
 struct table *catalog_find(const struct catalog *catalog, const char *name);
 
-replayd_status catalog_add(struct catalog *catalog, const char *name, struct table **table,
+replayd_status catalog_add(struct catalog *catalog, const char *name,
+                           const struct settings *settings, struct table **table,
                            replayd_error *error);
 
 /* A table's figures, with the server's. */

@@ -4,7 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "proto/row.h"
 #include "server/store/journal.h"
+#include "server/store/paging.h"
 #include "server/store/pressure.h"
 
 /* Garbage leaves a little at a time: one mass delete fragments the file, and holds up inserts. */
@@ -12,7 +14,9 @@ enum { LEAST_DELETES = 256 };
 
 /* What a transaction has done for one table. */
 struct chores {
-    uint64_t samples, deleted;
+    struct table_counters counters;
+    uint64_t deleted;
+    struct page_deletion pages;
 };
 
 static struct staged *staged_chunks(const struct commit *commit, size_t *count)
@@ -66,11 +70,34 @@ static struct arrival arrival_of(const struct stream *stream, uint64_t first, ui
                             now};
 }
 
+/* Goes through a chunk's paged rows: to check them, or given its stream to hold them. A retry's
+ * rows are left out, since they may have been rewritten by now. */
+static bool visit_rows(struct table *table, const struct wire_chunk *chunk, struct stream *stream)
+{
+    const struct schema *schema = table->schema;
+    struct span rows = chunk->rows;
+    uint64_t end = chunk->head.first + chunk->head.rows;
+    for (uint64_t position = end - chunk->new_steps; position < end && schema->paged_bytes > 0;
+         position++) {
+        for (uint32_t i = 0; i < schema->count; i++) {
+            if (!field_is_paged(&schema->fields[i]) || position % schema->fields[i].every != 0)
+                continue;
+            struct span row = row_take(schema, (struct row_place){chunk->head.stream, position, i},
+                                       &rows, !stream);
+            if (stream && position >= stream->end &&
+                !pages_hold(&table->pages, schema, stream, i, position, row))
+                return false;
+        }
+    }
+    return !rows.failed && rows.size == 0;
+}
+
 static replayd_status stage_chunk(struct commit *commit, struct table *table, struct span *chunks,
                                   uint64_t owner, replayd_error *error)
 {
     struct wire_chunk chunk = wire_chunk_take(chunks);
-    if (chunks->failed || !chunk_is_whole(table->schema, &chunk.head, chunk.data))
+    if (chunks->failed || !chunk_is_whole(table->schema, &chunk.head, chunk.data) ||
+        !visit_rows(table, &chunk, NULL))
         return FAIL(error, REPLAYD_CORRUPT, "a chunk arrived damaged");
     struct stream *stream;
     replayd_status status = find_stream(commit, table, &chunk.head, &stream, error);
@@ -84,8 +111,11 @@ static replayd_status stage_chunk(struct commit *commit, struct table *table, st
         .in_journal = chunk.role == ROLE_PIECE,
         .owner = chunk.role == ROLE_LAST ? 0 : owner,
     };
+    pthread_mutex_lock(&table->lock);
+    bool held = visit_rows(table, &chunk, stream);
+    pthread_mutex_unlock(&table->lock);
     put_bytes(&commit->staged, &staged, sizeof staged);
-    if (commit->staged.failed)
+    if (commit->staged.failed || !held)
         return FAIL_NO_MEMORY(error);
     stream->promised_end = max_u64(stream->promised_end, chunk.head.first + chunk.head.rows);
     return REPLAYD_OK;
@@ -96,7 +126,7 @@ replayd_status commit_stage(struct commit *commit, struct table *table, struct s
 {
     size_t before;
     staged_chunks(commit, &before);
-    replayd_status status = REPLAYD_OK;
+    replayd_status status = pressure_check_insert(commit->catalog, table, error);
     while (chunks.size > 0 && status == REPLAYD_OK)
         status = stage_chunk(commit, table, &chunks, owner, error);
     if (status != REPLAYD_OK)
@@ -109,10 +139,10 @@ bool commit_has_chores(const struct commit *commit)
     for (uint32_t id = 0; id < commit->catalog->count; id++) {
         const struct table *table = commit->catalog->tables[id];
         if (records_are_unsaved(table) || !list_is_empty(&table->ledger.garbage) ||
-            journal_is_sparse(commit->catalog, table))
+            table->pages.garbage.count > 0 || journal_is_sparse(commit->catalog, table))
             return true;
     }
-    return false;
+    return commit->page_bytes > 0 || paging_is_over(commit->catalog);
 }
 
 static uint64_t delete_garbage(struct transaction *writer, const struct table *table, uint64_t most)
@@ -174,10 +204,13 @@ static replayd_status write_all(struct commit *commit, struct chores *chores, st
 
     struct transaction writer = store_write(catalog->store);
     for (uint32_t id = 0; id < catalog->count; id++) {
-        const struct table *table = catalog->tables[id];
-        chores[id].samples = table->samples;
-        records_save_table(&writer, table, chores[id].samples, &commit->record);
+        struct table *table = catalog->tables[id];
+        pthread_mutex_lock(&table->lock);
+        chores[id].counters = table_counters(table);
+        pthread_mutex_unlock(&table->lock);
+        records_save_table(&writer, table, &chores[id].counters, &commit->record);
         chores[id].deleted = delete_garbage(&writer, table, LEAST_DELETES + 2 * count);
+        chores[id].pages = paging_delete_garbage(&writer, table, 4 * LEAST_DELETES + 2 * count);
     }
     bool allocated = true;
     for (size_t i = 0; i < count && allocated; i++) {
@@ -204,14 +237,16 @@ static bool publish_chunk(const struct staged *staged)
 }
 
 /* All under one hold of the lock, so that no reader sees the table over its capacity. */
-static bool publish_table(struct commit *commit, struct table *table)
+static bool publish_table(struct commit *commit, struct table *table, const struct chores *chores)
 {
     size_t count;
     struct staged *staged = staged_chunks(commit, &count);
     bool published = true;
     pthread_mutex_lock(&table->lock);
-    /* Each staged chunk holds its value, so that it is not garbage before the last has been seen.
-     */
+    records_mark_saved(table, &chores->counters);
+    ledger_forget(&table->ledger, chores->deleted);
+    paging_mark_deleted(table, chores->pages);
+    /* Each chunk holds its value, so that it is not garbage before the last has been seen. */
     for (size_t i = 0; i < count; i++) {
         if (staged[i].table != table)
             continue;
@@ -241,7 +276,12 @@ replayd_status commit_run(struct commit *commit, replayd_error *error)
     struct chores chores[CATALOG_MAX_TABLES];
     struct list values;
     list_init(&values);
-    replayd_status status = write_all(commit, chores, &values, error);
+    /* Rows go before the chunks that make their steps live. */
+    replayd_status status = paging_save(catalog, commit->page_bytes, error);
+    if (status == REPLAYD_OK)
+        status = write_all(commit, chores, &values, error);
+    commit->page_bytes = 0;
+    commit->is_stalled = status != REPLAYD_OK;
     if (status != REPLAYD_OK) {
         while (!list_is_empty(&values))
             free(LIST_POP(&values, struct value, link));
@@ -250,12 +290,8 @@ replayd_status commit_run(struct commit *commit, replayd_error *error)
         commit->broken |= status != REPLAYD_FULL && status != REPLAYD_NO_MEMORY;
         return status;
     }
-    for (uint32_t id = 0; id < catalog->count; id++) {
-        struct table *table = catalog->tables[id];
-        records_mark_saved(table, chores[id].samples);
-        ledger_forget(&table->ledger, chores[id].deleted);
-        commit->broken |= !publish_table(commit, table);
-    }
+    for (uint32_t id = 0; id < catalog->count; id++)
+        commit->broken |= !publish_table(commit, catalog->tables[id], &chores[id]);
     buffer_clear(&commit->staged);
     if (commit->broken)
         return FAIL_NO_MEMORY(error);

@@ -27,7 +27,10 @@ struct commit {
     struct catalog *catalog;
     struct buffer staged; /* of struct staged */
     struct buffer record;
-    bool broken; /* the store or the index can no longer be trusted, and the server must stop */
+    uint64_t
+        page_bytes;  /* of unsaved pages that the next commit is to store, beyond those it must */
+    bool is_stalled; /* the last commit failed */
+    bool broken;     /* the store or the index can no longer be trusted, and the server must stop */
 };
 
 void commit_free(struct commit *commit);

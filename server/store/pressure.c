@@ -5,11 +5,6 @@
 
 typedef uint64_t measure(const struct table *table);
 
-static uint64_t stored_bytes(const struct table *table)
-{
-    return table->ledger.stored_bytes;
-}
-
 static uint64_t journal_bytes(const struct table *table)
 {
     return table->ledger.journal_bytes;
@@ -20,7 +15,7 @@ static uint64_t piece_index_bytes(const struct table *table)
     return table->totals.pieces * CHUNK_INDEX_BYTES;
 }
 
-/* The sum over all tables. `largest`, if given, gets the largest that has steps, or NULL. */
+/* The sum over all tables. `largest`, if given, gets the largest that can evict. */
 static uint64_t total(const struct catalog *catalog, measure *size_of, struct table **largest)
 {
     uint64_t sum = 0, most = 0;
@@ -28,9 +23,10 @@ static uint64_t total(const struct catalog *catalog, measure *size_of, struct ta
         struct table *table = catalog->tables[id];
         pthread_mutex_lock(&table->lock); /* readers add views */
         uint64_t size = size_of(table);
+        bool can_evict = table_evicts(table) && table->totals.items > 0;
         pthread_mutex_unlock(&table->lock);
         sum += size;
-        if (largest && table->totals.items > 0 && size > most) {
+        if (largest && can_evict && size > most) {
             most = size;
             *largest = table;
         }
@@ -64,7 +60,7 @@ static uint64_t stream_limit(const struct catalog *catalog)
 replayd_status pressure_check_budgets(const struct catalog *catalog, replayd_error *error)
 {
     const struct budget *budget = catalog->budget;
-    uint64_t stored = total(catalog, stored_bytes, NULL);
+    uint64_t stored = total(catalog, table_stored_bytes, NULL);
     uint64_t index = total(catalog, table_index_bytes, NULL);
     if (stored > budget->disk_bytes)
         return FAIL(error, REPLAYD_INVALID,
@@ -77,6 +73,20 @@ replayd_status pressure_check_budgets(const struct catalog *catalog, replayd_err
                     "raise --ram-gb",
                     text_bytes((double)index).text, text_bytes((double)budget->ram_bytes).text);
     return REPLAYD_OK;
+}
+
+replayd_status pressure_check_insert(const struct catalog *catalog, struct table *table,
+                                     replayd_error *error)
+{
+    struct table *evictable = NULL;
+    bool disk = total(catalog, table_stored_bytes, &evictable) > stored_limit(catalog);
+    if (evictable ||
+        (!disk && total(catalog, table_index_bytes, NULL) <= catalog->budget->index_bytes))
+        return REPLAYD_OK;
+    return FAIL(
+        error, REPLAYD_FULL,
+        "table \"%s\" cannot grow: the %s budget is used up by tables that do not evict; raise %s",
+        table->name, disk ? "disk" : "RAM", disk ? "--disk-gb" : "--ram-gb");
 }
 
 replayd_status pressure_check_new_stream(const struct catalog *catalog, replayd_error *error)
@@ -145,7 +155,7 @@ static void shed_streams(struct catalog *catalog, struct shortage shortage)
 void pressure_relieve(struct catalog *catalog)
 {
     const struct budget *budget = catalog->budget;
-    evict_down_to(catalog, stored_bytes, stored_limit(catalog),
+    evict_down_to(catalog, table_stored_bytes, stored_limit(catalog),
                   (struct shortage){"the disk", budget->disk_bytes, "--disk-gb"});
     evict_down_to(catalog, table_index_bytes, budget->index_bytes,
                   (struct shortage){"the index's share of the RAM", budget->ram_bytes, "--ram-gb"});

@@ -2,12 +2,16 @@
 
 #include <inttypes.h>
 
+#include "proto/row.h"
+#include "server/store/paging.h"
+
 /* The chunk that one slice comes from. */
 struct source {
     struct span chunk; /* an address in the map, to be touched only if `mapped` */
     bool mapped;
     size_t ranges;
-    uint32_t bytes; /* in those ranges */
+    uint32_t bytes;   /* in those ranges */
+    size_t row_bytes; /* of its paged fields */
 };
 
 struct reading {
@@ -15,18 +19,19 @@ struct reading {
     struct transaction transaction;
     struct governor *governor;
     const struct table *table;
-    const struct drawn_slice *slices;
+    const struct located_slice *slices;
     struct source *sources;
     size_t count;
+    struct span held_rows; /* those not yet gathered */
 };
 
 void reader_free(struct reader *reader)
 {
-    buffer_free(&reader->draw.slices);
-    buffer_free(&reader->draw.flags);
+    located_free(&reader->located);
+    buffer_free(&reader->rows);
     buffer_free(&reader->sources);
     buffer_free(&reader->ranges);
-    buffer_free(&reader->directory);
+    buffer_free(&reader->copy);
 }
 
 static struct span part_of(struct span chunk, size_t offset, size_t size)
@@ -54,21 +59,76 @@ static uint32_t rows_of(const struct slice *slice)
 
 static void find_source(struct reading *reading, size_t index)
 {
-    struct location location = reading->slices[index].location;
+    struct located_slice location = reading->slices[index];
     struct span value = transaction_find(&reading->transaction, DB_VALUES,
                                          (struct store_key){reading->table->id, location.serial});
     struct source *source = &reading->sources[index];
     *source = (struct source){part_of(value, location.offset, location.bytes)};
     if (directory_of(reading, index).failed)
         source->chunk.failed = true;
+    else if (source->chunk.size == 0)
+        source->mapped = true; /* every field is paged */
     else if (!(source->mapped =
                    governor_allows(reading->governor, range_of(reading, source->chunk))))
         governor_prefetch(reading->governor, range_of(reading, directory_of(reading, index)));
 }
 
+static replayd_status fail_damaged(const struct reading *reading, const struct slice *slice,
+                                   replayd_error *error)
+{
+    if (reading->transaction.failure)
+        return transaction_status(&reading->transaction, error);
+    return FAIL(error, REPLAYD_CORRUPT,
+                "table \"%s\": what is stored near step %" PRIu64 " of stream %016" PRIx64
+                " is damaged",
+                reading->table->name, slice->first + slice->rows.from, slice->stream);
+}
+
+/* Adds one paged field's rows to the reader's: those that were held, and the others from their
+ * pages. */
+static bool gather_field(struct reading *reading, const struct slice *slice, uint32_t index,
+                         struct rows rows)
+{
+    const struct field *field = &reading->table->schema->fields[index];
+    uint64_t end = divide_up(slice->first + rows.to, field->every), fetched = UINT64_MAX;
+    struct page_rows page;
+    for (uint64_t kept = divide_up(slice->first + rows.from, field->every); kept < end; kept++) {
+        struct span row = take_span(&reading->held_rows, take_u32(&reading->held_rows));
+        uint64_t number = kept / field->band_rows;
+        if (row.size == 0 && number != fetched) {
+            struct rows wanted = {
+                (uint32_t)(kept % field->band_rows),
+                (uint32_t)min_u64(end - number * field->band_rows, field->band_rows)};
+            page =
+                paging_fetch(&reading->transaction, reading->table,
+                             (struct store_key){reading->table->id, slice->stream, index, number},
+                             wanted, &reading->reader->copy);
+            fetched = number;
+        }
+        if (row.size == 0 && (row = page_row(&page, kept % field->band_rows)).size == 0)
+            return false;
+        put_bytes(&reading->reader->rows, row.data, row.size);
+    }
+    return true;
+}
+
+static replayd_status gather_rows(struct reading *reading, size_t index,
+                                  const struct wanted *wanted, replayd_error *error)
+{
+    const struct schema *schema = reading->table->schema;
+    const struct slice *slice = &reading->slices[index].slice;
+    size_t before = reading->reader->rows.size;
+    for (uint32_t i = 0; i < schema->count && schema->paged_bytes > 0; i++)
+        if (field_is_paged(&schema->fields[i]) &&
+            !gather_field(reading, slice, i, slice_wanted_rows(slice, wanted->rows[i])))
+            return fail_damaged(reading, slice, error);
+    reading->sources[index].row_bytes = reading->reader->rows.size - before;
+    return reading->reader->rows.failed ? FAIL_NO_MEMORY(error) : REPLAYD_OK;
+}
+
 /* Reads a source's directory, and adds the ranges that its slice needs to the reader's. */
 static replayd_status plan_source(struct reading *reading, size_t index,
-                                  const struct field_set *fields, replayd_error *error)
+                                  const struct wanted *wanted, replayd_error *error)
 {
     struct reader *reader = reading->reader;
     const struct schema *schema = reading->table->schema;
@@ -77,7 +137,8 @@ static replayd_status plan_source(struct reading *reading, size_t index,
     struct span directory = directory_of(reading, index);
     struct byte_range *ranges =
         (struct byte_range *)buffer_reserve(&reader->ranges, 2 * schema->count * sizeof *ranges);
-    uint8_t *copy = buffer_reserve(&reader->directory, source->mapped ? 0 : directory.size);
+    buffer_clear(&reader->copy);
+    uint8_t *copy = buffer_reserve(&reader->copy, source->mapped ? 0 : directory.size);
     if (!ranges || !copy)
         return FAIL_NO_MEMORY(error);
     if (!source->mapped) {
@@ -86,13 +147,10 @@ static replayd_status plan_source(struct reading *reading, size_t index,
     }
     if (reading->transaction.failure)
         return transaction_status(&reading->transaction, error);
-    if (!source->chunk.failed)
-        source->ranges =
-            slice_ranges(schema, fields, slice, directory, (uint32_t)source->chunk.size, ranges);
-    if (source->ranges == 0)
-        return FAIL(error, REPLAYD_CORRUPT,
-                    "table \"%s\": the stored chunk at step %" PRIu64 " of a stream is damaged",
-                    reading->table->name, slice->first);
+    if (source->chunk.failed ||
+        !slice_ranges(schema, wanted, slice, directory, (uint32_t)source->chunk.size, ranges,
+                      &source->ranges))
+        return fail_damaged(reading, slice, error);
     reader->ranges.size += source->ranges * sizeof *ranges;
     for (size_t i = 0; i < source->ranges; i++) {
         source->bytes += ranges[i].size;
@@ -104,17 +162,18 @@ static replayd_status plan_source(struct reading *reading, size_t index,
     return REPLAYD_OK;
 }
 
-/* Returns the steps that it copied. `reply` has room. */
-static uint64_t copy_slices(struct reading *reading, size_t count, struct buffer *reply)
+/* `reply` has room. */
+static void copy_slices(struct reading *reading, size_t count, struct buffer *reply)
 {
     const struct byte_range *range = (const struct byte_range *)reading->reader->ranges.data;
-    struct span flags = buffer_span(&reading->reader->draw.flags);
+    struct span flags = buffer_span(&reading->reader->located.flags);
+    struct span rows = buffer_span(&reading->reader->rows);
     for (size_t i = 0; i < count; i++) {
-        const struct drawn_slice *drawn = &reading->slices[i];
+        const struct slice *slice = &reading->slices[i].slice;
         const struct source *source = &reading->sources[i];
-        wire_slice_put(reply, &(struct wire_slice){drawn->draw, drawn->offset, drawn->slice,
-                                                   take_span(&flags, rows_of(&drawn->slice)),
-                                                   .blocks.size = source->bytes});
+        wire_slice_put(reply,
+                       &(struct wire_slice){*slice, take_span(&flags, rows_of(slice)),
+                                            .blocks.size = source->bytes + source->row_bytes});
         for (const struct byte_range *end = range + source->ranges; range < end; range++) {
             struct span bytes = part_of(source->chunk, range->offset, range->size);
             if (source->mapped)
@@ -122,42 +181,43 @@ static uint64_t copy_slices(struct reading *reading, size_t count, struct buffer
             else
                 transaction_copy(&reading->transaction, bytes, buffer_extend(reply, bytes.size));
         }
+        put_bytes(reply, take_span(&rows, source->row_bytes).data, source->row_bytes);
     }
-    return reading->reader->draw.flags.size - flags.size;
 }
 
-static replayd_status read_slices(struct reading *reading, const struct field_set *fields,
-                                  uint64_t part_bytes, struct buffer *reply, uint64_t *steps,
-                                  replayd_error *error)
+static replayd_status read_located(struct reading *reading, const struct wanted *wanted,
+                                   uint64_t part_bytes, struct buffer *reply, replayd_error *error)
 {
     for (size_t i = 0; i < reading->count; i++)
         find_source(reading, i);
     size_t count = 0;
     uint64_t bytes = 0;
     for (; count < reading->count; count++) {
-        replayd_status status = plan_source(reading, count, fields, error);
+        replayd_status status = plan_source(reading, count, wanted, error);
+        if (status == REPLAYD_OK)
+            status = gather_rows(reading, count, wanted, error);
         if (status != REPLAYD_OK)
             return status;
         uint64_t more = WIRE_SLICE_HEAD_BYTES + rows_of(&reading->slices[count].slice) +
-                        reading->sources[count].bytes;
+                        reading->sources[count].bytes + reading->sources[count].row_bytes;
         if (count > 0 && bytes + more > part_bytes)
             break;
         bytes += more;
     }
     if (!buffer_reserve(reply, bytes))
         return FAIL_NO_MEMORY(error);
-    *steps = copy_slices(reading, count, reply);
+    copy_slices(reading, count, reply);
     return transaction_status(&reading->transaction, error);
 }
 
-replayd_status read_windows(struct reader *reader, const struct catalog *catalog,
-                            struct table *table, const struct wire_sample *request,
-                            struct buffer *reply, replayd_error *error)
+replayd_status read_slices(struct reader *reader, const struct catalog *catalog,
+                           struct table *table, const struct read_request *request,
+                           struct buffer *reply, replayd_error *error)
 {
     uint64_t part_bytes = catalog->budget->part_bytes;
     struct reading reading = {reader, .governor = store_governor(catalog->store), .table = table};
     pthread_mutex_lock(&table->lock);
-    replayd_status status = table_draw(table, request, part_bytes, &reader->draw, error);
+    replayd_status status = table_locate(table, request, part_bytes, &reader->located, error);
     if (status == REPLAYD_OK)
         reading.transaction = store_read(catalog->store);
     pthread_mutex_unlock(&table->lock);
@@ -166,20 +226,17 @@ replayd_status read_windows(struct reader *reader, const struct catalog *catalog
 
     buffer_clear(&reader->sources);
     buffer_clear(&reader->ranges);
-    buffer_clear(&reader->directory);
-    reading.slices = (const struct drawn_slice *)reader->draw.slices.data;
-    reading.count = reader->draw.slices.size / sizeof *reading.slices;
+    buffer_clear(&reader->rows);
+    reading.held_rows = buffer_span(&reader->located.held_rows);
+    reading.slices = (const struct located_slice *)reader->located.slices.data;
+    reading.count = reader->located.slices.size / sizeof *reading.slices;
     reading.sources =
         (struct source *)buffer_extend(&reader->sources, reading.count * sizeof *reading.sources);
-    uint64_t steps = 0;
-    status = reading.sources
-                 ? read_slices(&reading, &request->fields, part_bytes, reply, &steps, error)
-                 : FAIL_NO_MEMORY(error);
+    status = reading.sources ? read_located(&reading, &request->wanted, part_bytes, reply, error)
+                             : FAIL_NO_MEMORY(error);
     transaction_end(&reading.transaction);
     for (size_t i = 0; reading.sources && i < reading.count; i++)
         if (!reading.sources[i].mapped && !reading.sources[i].chunk.failed)
             governor_drop(reading.governor, range_of(&reading, reading.sources[i].chunk));
-    if (status == REPLAYD_OK)
-        table->samples += steps;
     return status;
 }

@@ -1,4 +1,4 @@
-/* Copies the blocks of drawn slices out of the store, as they are, into a reply.
+/* Copies the blocks of slices out of the store, as they are, into a reply.
  *
  * Every range of a reply is asked of the disk before any is waited for, which is many times faster
  * than reading them in turn. The reply is a copy, because a pointer into the map would keep the
@@ -7,20 +7,21 @@
 #define SERVER_STORE_READ_H
 
 #include "server/store/catalog.h"
-#include "server/table/draw.h"
+#include "server/table/locate.h"
 
 /* One thread's working memory. All zero is ready for use. */
 struct reader {
-    struct draw draw;
-    struct buffer sources, ranges, directory;
+    struct located located;
+    struct buffer sources, ranges, copy;
+    struct buffer rows; /* of paged fields, for all slices */
 };
 
 void reader_free(struct reader *reader);
 
-/* Appends the next slices of the request's windows to `reply`: at least one, and more while they
+/* Appends the next slices of the request's stretches to `reply`: at least one, and more while they
  * fit in the budget's part_bytes. */
-replayd_status read_windows(struct reader *reader, const struct catalog *catalog,
-                            struct table *table, const struct wire_sample *request,
-                            struct buffer *reply, replayd_error *error);
+replayd_status read_slices(struct reader *reader, const struct catalog *catalog,
+                           struct table *table, const struct read_request *request,
+                           struct buffer *reply, replayd_error *error);
 
 #endif

@@ -4,7 +4,7 @@
 
 static uint64_t seal_of(struct store_key key, struct span record)
 {
-    return checksum(record, key.number ^ (uint64_t)key.table << 48);
+    return checksum(record, key.number ^ (uint64_t)key.table << 48 ^ key.page);
 }
 
 void record_put(struct transaction *transaction, enum store_db db, struct store_key key,
@@ -22,20 +22,30 @@ struct span record_open(struct store_key key, struct span entry)
     return whole ? record : (struct span){.failed = true};
 }
 
+static bool counters_equal(const struct table_counters *a, const struct table_counters *b)
+{
+    return a->forgotten_steps == b->forgotten_steps && a->samples == b->samples &&
+           a->stale_updates == b->stale_updates && a->balance == b->balance &&
+           a->highest_priority == b->highest_priority;
+}
+
 void records_save_table(struct transaction *transaction, const struct table *table,
-                        uint64_t samples, struct buffer *scratch)
+                        const struct table_counters *counters, struct buffer *scratch)
 {
     struct store_key key = {table->id};
     if (table->definition_unsaved) {
         name_put(scratch, table->name);
         put_u64(scratch, table->token);
-        table_limits_put(scratch, &table->limits);
+        settings_put(scratch, &table->settings);
         schema_put(scratch, table->schema);
         record_put(transaction, DB_TABLES, key, scratch);
     }
-    if (samples != table->saved_samples || table->forgotten.count > 0) {
-        put_u64(scratch, table->forgotten_steps);
-        put_u64(scratch, samples);
+    if (!counters_equal(counters, &table->saved_counters)) {
+        put_u64(scratch, counters->forgotten_steps);
+        put_u64(scratch, counters->samples);
+        put_u64(scratch, counters->stale_updates);
+        put_f64(scratch, counters->balance);
+        put_f64(scratch, counters->highest_priority);
         record_put(transaction, DB_COUNTERS, key, scratch);
     }
     /* Before the puts, since a forgotten stream may have come back. */
@@ -52,11 +62,11 @@ void records_save_table(struct transaction *transaction, const struct table *tab
     }
 }
 
-void records_mark_saved(struct table *table, uint64_t samples)
+void records_mark_saved(struct table *table, const struct table_counters *counters)
 {
     table->definition_unsaved = false;
     table->schema_is_saved = table->schema != NULL;
-    table->saved_samples = samples;
+    table->saved_counters = *counters;
     deque_free(&table->forgotten);
     while (!list_is_empty(&table->unsaved_streams))
         list_pop(&table->unsaved_streams);
@@ -73,18 +83,22 @@ replayd_status records_take_table(struct span *in, uint32_t id, struct table **o
 {
     char name[NAME_MAX_BYTES + 1];
     name_take(in, name);
-    struct table *table = *out = table_create(id, name);
+    uint64_t token = take_u64(in);
+    struct settings settings = settings_take(in);
+    struct table *table = *out = table_create(id, name, &settings);
     if (!table)
         return FAIL_NO_MEMORY(error);
-    table->token = take_u64(in);
-    table->limits = table_limits_take(in);
+    table->token = token;
     return schema_take(in, &table->schema, error);
 }
 
 void records_take_counters(struct span *in, struct table *table)
 {
     table->forgotten_steps = take_u64(in);
-    table->samples = table->saved_samples = take_u64(in);
+    table->samples = take_u64(in);
+    table->stale_updates = take_u64(in);
+    table->pacing.balance = take_f64(in);
+    table->priorities.highest = (float)take_f64(in);
 }
 
 struct stream_record records_take_stream(struct span *in, uint64_t id)

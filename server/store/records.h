@@ -15,12 +15,12 @@ struct span record_open(struct store_key key, struct span entry);
 
 /* Puts every record of the table that has changed, and deletes those of forgotten streams. */
 void records_save_table(struct transaction *transaction, const struct table *table,
-                        uint64_t samples, struct buffer *scratch);
+                        const struct table_counters *counters, struct buffer *scratch);
 
 /* Notes that a transaction with those records has been committed. */
-void records_mark_saved(struct table *table, uint64_t samples);
+void records_mark_saved(struct table *table, const struct table_counters *counters);
 
-/* Whether any are waiting, apart from the count of samples, which is not worth a commit. */
+/* Whether any are waiting, apart from the counters. */
 bool records_are_unsaved(const struct table *table);
 
 replayd_status records_take_table(struct span *in, uint32_t id, struct table **table,

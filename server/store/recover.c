@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "server/store/paging.h"
 #include "server/store/records.h"
 
 struct found_stream {
@@ -158,6 +159,35 @@ static replayd_status append_deferred(struct recovery *recovery, replayd_status 
     return status;
 }
 
+static replayd_status visit_page(void *context, struct store_key key, struct span entry,
+                                 replayd_error *error)
+{
+    struct catalog *catalog = ((struct recovery *)context)->catalog;
+    struct table *table = catalog_table(catalog, key.table);
+    const struct schema *schema = table ? table->schema : NULL;
+    if (!schema || (key.column >= schema->count && key.column != PRIORITY_COLUMN))
+        return fail_damaged("page", key, error);
+    table->pages.stored_bytes += store_cost(catalog->store, entry.size);
+    if (!page_is_live(schema, table_find_stream(table, key.number), key.column, key.page) &&
+        !deque_push(&table->pages.garbage,
+                    &(struct page_range){key.number, key.page, key.page + 1, key.column}))
+        return FAIL_NO_MEMORY(error);
+    return REPLAYD_OK;
+}
+
+static replayd_status finish_table(struct catalog *catalog, struct table *table,
+                                   replayd_error *error)
+{
+    struct table_counters counters = table_counters(table);
+    records_mark_saved(table, &counters);
+    table_enforce_capacity(table); /* the last commit's evictions may not have been stored */
+    for (size_t slot = 0; slot < table->streams.count; slot++)
+        table_stream_at(table, slot)->cursors[CURSOR_ONLINE] = table_stream_at(table, slot)->end;
+    if (table_is_prioritized(table) && !paging_start_priorities(catalog, table))
+        return FAIL_NO_MEMORY(error);
+    return REPLAYD_OK;
+}
+
 replayd_status recover(struct catalog *catalog, replayd_error *error)
 {
     struct recovery recovery = {catalog};
@@ -172,11 +202,10 @@ replayd_status recover(struct catalog *catalog, replayd_error *error)
     if (status == REPLAYD_OK)
         status = transaction_scan(&reader, DB_CONTENTS, visit_contents, &recovery, error);
     status = append_deferred(&recovery, status, error);
-    for (uint32_t id = 0; id < catalog->count && status == REPLAYD_OK; id++) {
-        struct table *table = catalog->tables[id];
-        records_mark_saved(table, table->samples);
-        table_enforce_capacity(table); /* the last commit's evictions may not have been stored */
-    }
+    if (status == REPLAYD_OK)
+        status = transaction_scan(&reader, DB_PAGES, visit_page, &recovery, error);
+    for (uint32_t id = 0; id < catalog->count && status == REPLAYD_OK; id++)
+        status = finish_table(catalog, catalog->tables[id], error);
     transaction_end(&reader);
     buffer_free(&recovery.streams);
     buffer_free(&recovery.deferred);

@@ -16,8 +16,9 @@
 #define MAGIC "replayd"
 
 enum {
-    KEY_BYTES = 12,
-    NODE_BYTES = 10 + KEY_BYTES, /* LMDB's overhead for each entry */
+    SHORT_KEY_BYTES = 12,
+    KEY_BYTES = 20,
+    NODE_BYTES = 10 + SHORT_KEY_BYTES, /* LMDB's overhead for each entry */
     PAGE_HEADER_BYTES = 16,
     MAX_READERS = 64,
 };
@@ -25,8 +26,8 @@ enum {
 /* About what any commit writes to the tree. */
 #define COMMIT_STRAY_BYTES (64 * KB)
 
-static const char *const db_names[DB_COUNT] = {"meta",    "tables",   "counters",
-                                               "streams", "contents", "values"};
+static const char *const db_names[DB_COUNT] = {"meta",     "tables", "counters", "streams",
+                                               "contents", "values", "pages"};
 
 struct written {
     enum store_db db;
@@ -42,18 +43,29 @@ struct store {
     const uint8_t *map;
     uint64_t map_bytes, page_bytes;
     uint64_t id;
-    _Atomic uint64_t file_bytes;
+    _Atomic uint64_t file_bytes, written_bytes;
     struct governor *governor;
     /* Of the write transaction: entries with pages of their own, and the bytes of the rest. */
     struct buffer written;
     uint64_t stray_bytes;
 };
 
-static MDB_val encode_key(struct store_key key, uint8_t bytes[KEY_BYTES])
+static MDB_val encode_key(enum store_db db, struct store_key key, uint8_t bytes[KEY_BYTES])
 {
     store_big_endian(bytes, 8, key.number);
     store_big_endian(bytes + 8, 4, key.table);
-    return (MDB_val){KEY_BYTES, bytes};
+    store_big_endian(bytes + 12, 2, key.column);
+    store_big_endian(bytes + 14, 6, key.page);
+    return (MDB_val){db == DB_PAGES ? KEY_BYTES : SHORT_KEY_BYTES, bytes};
+}
+
+static struct store_key decode_key(MDB_val name)
+{
+    uint8_t bytes[KEY_BYTES] = {0};
+    memcpy(bytes, name.mv_data, min_u64(name.mv_size, sizeof bytes));
+    return (struct store_key){(uint32_t)load_big_endian(bytes + 8, 4), load_big_endian(bytes, 8),
+                              (uint32_t)load_big_endian(bytes + 12, 2),
+                              load_big_endian(bytes + 14, 6)};
 }
 
 static bool has_own_pages(const struct store *store, size_t size)
@@ -79,6 +91,11 @@ uint64_t store_id(const struct store *store)
 uint64_t store_file_bytes(const struct store *store)
 {
     return store->file_bytes;
+}
+
+uint64_t store_written_bytes(const struct store *store)
+{
+    return store->written_bytes;
 }
 
 struct governor *store_governor(const struct store *store)
@@ -134,13 +151,14 @@ struct span transaction_find(struct transaction *transaction, enum store_db db,
                              struct store_key key)
 {
     uint8_t bytes[KEY_BYTES];
-    MDB_val name = encode_key(key, bytes), entry = {0};
+    MDB_val name = encode_key(db, key, bytes), entry = {0};
     governor_touch(transaction->store->governor);
-    if (!transaction->failure)
-        transaction->failure =
-            mdb_get(transaction->handle, transaction->store->dbs[db], &name, &entry);
-    return transaction->failure ? (struct span){.failed = true}
-                                : span_of(entry.mv_data, entry.mv_size);
+    int code = transaction->failure
+                   ? transaction->failure
+                   : mdb_get(transaction->handle, transaction->store->dbs[db], &name, &entry);
+    if (code != MDB_NOTFOUND)
+        transaction->failure = code;
+    return code ? (struct span){.failed = true} : span_of(entry.mv_data, entry.mv_size);
 }
 
 static struct span load(const struct store *store, struct span found)
@@ -171,6 +189,21 @@ void transaction_copy(struct transaction *transaction, struct span found, uint8_
     }
 }
 
+struct span transaction_fetch(struct transaction *transaction, struct span found,
+                              struct buffer *copy)
+{
+    const struct store *store = transaction->store;
+    if (found.size == 0 || governor_allows(store->governor, store_range(store, found)))
+        return found;
+    buffer_clear(copy);
+    uint8_t *room = buffer_extend(copy, found.size);
+    if (!room && !transaction->failure)
+        transaction->failure = ENOMEM;
+    transaction_copy(transaction, found, room);
+    governor_drop(store->governor, store_range(store, found));
+    return transaction->failure ? (struct span){.failed = true} : buffer_span(copy);
+}
+
 replayd_status transaction_scan(struct transaction *transaction, enum store_db db,
                                 store_visitor *visit, void *context, replayd_error *error)
 {
@@ -183,16 +216,16 @@ replayd_status transaction_scan(struct transaction *transaction, enum store_db d
     uintptr_t leaf = 0;
     for (MDB_cursor_op step = MDB_FIRST; !transaction->failure && !status; step = MDB_NEXT) {
         int code = mdb_cursor_get(cursor, &name, &entry, step);
-        if (code != 0 || name.mv_size != KEY_BYTES) {
-            transaction->failure = code == MDB_NOTFOUND ? 0 : code ? code : MDB_CORRUPTED;
+        if (code != 0) {
+            transaction->failure = code == MDB_NOTFOUND ? 0 : code;
             break;
         }
-        struct store_key key = {(uint32_t)load_big_endian((const uint8_t *)name.mv_data + 8, 4),
-                                load_big_endian(name.mv_data, 8)};
         if (leaf != (uintptr_t)name.mv_data / store->page_bytes)
             governor_touch(store->governor);
         leaf = (uintptr_t)name.mv_data / store->page_bytes;
-        status = visit(context, key, load(store, span_of(entry.mv_data, entry.mv_size)), error);
+        struct span found = span_of(entry.mv_data, entry.mv_size);
+        status =
+            visit(context, decode_key(name), db == DB_PAGES ? found : load(store, found), error);
     }
     if (cursor)
         mdb_cursor_close(cursor);
@@ -204,11 +237,12 @@ uint8_t *transaction_reserve(struct transaction *transaction, enum store_db db,
 {
     struct store *store = transaction->store;
     uint8_t bytes[KEY_BYTES];
-    MDB_val name = encode_key(key, bytes), entry = {.mv_size = size};
+    MDB_val name = encode_key(db, key, bytes), entry = {.mv_size = size};
     if (has_own_pages(store, size))
         put_bytes(&store->written, &(struct written){db, key}, sizeof(struct written));
     else
-        store->stray_bytes += 2 * (size + NODE_BYTES);
+        store->stray_bytes += db == DB_PAGES ? store->page_bytes : 2 * (size + NODE_BYTES);
+    store->written_bytes += has_own_pages(store, size) ? store_cost(store, size) : 0;
     /* Serials only rise. Told so, LMDB fills each leaf rather than leave it half empty. */
     unsigned flags = MDB_RESERVE | (db == DB_CONTENTS || db == DB_VALUES ? MDB_APPEND : 0);
     if (store->written.failed && !transaction->failure)
@@ -228,20 +262,21 @@ void transaction_put(struct transaction *transaction, enum store_db db, struct s
         memcpy(room, entry->data, entry->size);
 }
 
-void transaction_delete(struct transaction *transaction, enum store_db db, struct store_key key)
+uint32_t transaction_delete(struct transaction *transaction, enum store_db db, struct store_key key)
 {
     struct store *store = transaction->store;
     struct span found = transaction_find(transaction, db, key);
-    if (transaction->failure)
-        return;
+    if (found.failed)
+        return 0;
     /* Deleting such an entry reads its first page. Its place is about to be written again, so it
      * would be admitted soon in any case. */
     struct file_range range = store_range(store, found);
     if (has_own_pages(store, found.size) && range.offset < store->map_bytes)
         governor_admit(store->governor, (struct file_range){range.offset, 1});
     uint8_t bytes[KEY_BYTES];
-    MDB_val name = encode_key(key, bytes);
+    MDB_val name = encode_key(db, key, bytes);
     transaction->failure = mdb_del(transaction->handle, store->dbs[db], &name, NULL);
+    return store_cost(store, found.size);
 }
 
 /* LMDB tells where it put an entry only after the commit. */
@@ -270,6 +305,7 @@ replayd_status transaction_commit(struct transaction *transaction, replayd_error
     transaction_end(transaction);
     if (!transaction->failure)
         admit_written(store);
+    store->written_bytes += store->stray_bytes;
     store->file_bytes = folder_data_bytes(store->folder);
     governor_committed(store->governor, store->file_bytes, store->stray_bytes);
     return transaction_status(transaction, error);
@@ -339,7 +375,7 @@ static const uint8_t *find_map(const uint8_t *inside)
 static replayd_status read_meta(struct store *store, MDB_txn *handle, replayd_error *error)
 {
     uint8_t bytes[KEY_BYTES];
-    MDB_val name = encode_key((struct store_key){0}, bytes), entry = {0};
+    MDB_val name = encode_key(DB_META, (struct store_key){0}, bytes), entry = {0};
     if (mdb_dbi_open(handle, db_names[DB_META], 0, &store->dbs[DB_META]) == 0)
         mdb_get(handle, store->dbs[DB_META], &name, &entry);
     struct span meta = span_of(entry.mv_data, entry.mv_size);

@@ -12,11 +12,22 @@
 
 enum { STORE_FORMAT = 1 };
 
-enum store_db { DB_META, DB_TABLES, DB_COUNTERS, DB_STREAMS, DB_CONTENTS, DB_VALUES, DB_COUNT };
+enum store_db {
+    DB_META,
+    DB_TABLES,
+    DB_COUNTERS,
+    DB_STREAMS,
+    DB_CONTENTS,
+    DB_VALUES,
+    DB_PAGES,
+    DB_COUNT
+};
 
 struct store_key {
     uint32_t table;
     uint64_t number; /* a stream's id, a value's serial, or 0 */
+    uint32_t column; /* these two only in DB_PAGES */
+    uint64_t page;
 };
 
 struct store;
@@ -27,6 +38,7 @@ void store_close(struct store *store);
 
 uint64_t store_id(const struct store *store);
 uint64_t store_file_bytes(const struct store *store);
+uint64_t store_written_bytes(const struct store *store); /* since it was opened, about */
 struct governor *store_governor(const struct store *store);
 
 /* What an entry of `size` bytes takes in the file. */
@@ -51,7 +63,7 @@ replayd_status transaction_commit(struct transaction *transaction, replayd_error
 replayd_status transaction_status(const struct transaction *transaction, replayd_error *error);
 
 /* Finds an entry, without touching its bytes: see transaction_load and store_range. The span lasts
- * as long as a read transaction does. A missing entry fails the transaction. */
+ * as long as a read transaction does. For a missing entry it is failed. */
 struct span transaction_find(struct transaction *transaction, enum store_db db,
                              struct store_key key);
 
@@ -62,7 +74,8 @@ struct span transaction_load(struct transaction *transaction, enum store_db db,
 typedef replayd_status store_visitor(void *context, struct store_key key, struct span entry,
                                      replayd_error *error);
 
-/* Visits every entry, in the order of numbers and then of tables. */
+/* Visits every entry, in the order of numbers and then of tables. Those of DB_PAGES are not loaded.
+ */
 replayd_status transaction_scan(struct transaction *transaction, enum store_db db,
                                 store_visitor *visit, void *context, replayd_error *error);
 
@@ -72,12 +85,18 @@ uint8_t *transaction_reserve(struct transaction *transaction, enum store_db db,
                              struct store_key key, size_t size);
 void transaction_put(struct transaction *transaction, enum store_db db, struct store_key key,
                      const struct buffer *entry);
-void transaction_delete(struct transaction *transaction, enum store_db db, struct store_key key);
+/* Returns what the entry cost; 0 if there was none. */
+uint32_t transaction_delete(struct transaction *transaction, enum store_db db,
+                            struct store_key key);
 
 /* Where bytes that a read transaction found lie in the file. */
 struct file_range store_range(const struct store *store, struct span found);
 
 /* Copies such bytes with pread, and so without mapping them. */
 void transaction_copy(struct transaction *transaction, struct span found, uint8_t *out);
+
+/* Makes such bytes readable: in place if the governor allows, else as the new content of `copy`. */
+struct span transaction_fetch(struct transaction *transaction, struct span found,
+                              struct buffer *copy);
 
 #endif

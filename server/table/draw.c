@@ -3,75 +3,169 @@
 #include "base/random.h"
 #include "base/text.h"
 
-static replayd_status explain_no_window(const struct table *table, struct window_shape shape,
-                                        replayd_error *error)
+static uint64_t common_multiple(uint64_t a, uint64_t b)
 {
-    struct short_text items = text_count(table->totals.items), length = text_count(shape.length);
-    if (shape.length > table->limits.capacity)
+    uint64_t multiple = a;
+    while (multiple % b != 0)
+        multiple += a;
+    return multiple;
+}
+
+static struct start_rule rule_for(const struct table *table, struct shape shape)
+{
+    shape.stride =
+        (uint32_t)common_multiple(shape.stride, (uint64_t)table->settings.of[KEEP_EVERY]);
+    return (struct start_rule){shape,
+                               table->settings.of[REWARD_TIMING] == REPLAYD_REWARD_AFTER_ACTION};
+}
+
+static bool is_transition(const struct draw_request *request)
+{
+    return request->shape.kind == SHAPE_TRANSITION;
+}
+
+static const char *noun(const struct draw_request *request)
+{
+    return is_transition(request) ? "transition" : "window";
+}
+
+/* The rows that one draw needs in an episode that is open and has lost its head. */
+static uint64_t rows_needed(const struct draw_request *request)
+{
+    return (uint64_t)request->shape.length + request->shape.history + is_transition(request);
+}
+
+static replayd_status check_possible(const struct table *table, const struct draw_request *request,
+                                     replayd_error *error)
+{
+    uint64_t capacity = table_capacity(table), rows = rows_needed(request);
+    if (rows > capacity)
         return FAIL(error, REPLAYD_INVALID,
-                    "a window of %s steps cannot fit table \"%s\", whose capacity is %s",
-                    length.text, table->name, text_count((uint64_t)table->limits.capacity).text);
-    if (table->totals.items < shape.length)
+                    "a %s of %s steps cannot fit table \"%s\", whose capacity is %s", noun(request),
+                    text_count(rows).text, table->name, text_count(capacity).text);
+    if (request->order == REPLAYD_ORDER_PRIORITIZED && !table_is_prioritized(table))
+        return FAIL(error, REPLAYD_INVALID,
+                    "table \"%s\" keeps no priorities; make it with prioritized set", table->name);
+    rows += excess(request->count, 1) * min_u64(request->advance, rows);
+    if (request->order == REPLAYD_ORDER_FIFO && rows - request->shape.history > capacity)
+        return FAIL(error, REPLAYD_INVALID,
+                    "a batch needs %s steps at once from the queue \"%s\", whose capacity is %s",
+                    text_count(rows).text, table->name, text_count(capacity).text);
+    return pacing_check_batch(table, draw_request_steps(request), error);
+}
+
+static replayd_status explain_no_start(const struct table *table,
+                                       const struct draw_request *request, replayd_error *error)
+{
+    struct short_text items = text_count(table->totals.items),
+                      rows = text_count(rows_needed(request));
+    if (table->totals.items < rows_needed(request))
         return FAIL(error, REPLAYD_TIMEOUT,
-                    "table \"%s\" has %s steps and a window needs %s; is an actor running?",
-                    table->name, items.text, length.text);
-    return FAIL(
-        error, REPLAYD_TIMEOUT,
-        "table \"%s\" has %s steps, but no %s has the %s that a window needs; lower length%s",
-        table->name, items.text, shape.cross_episodes ? "stream" : "episode", length.text,
-        shape.cross_episodes ? "" : " or set cross_episodes");
+                    "table \"%s\" has %s steps and a %s needs %s; is an actor running?",
+                    table->name, items.text, noun(request), rows.text);
+    return FAIL(error, REPLAYD_TIMEOUT,
+                "table \"%s\" has %s steps, but no %s has the %s that a %s needs%s", table->name,
+                items.text, request->shape.kind == SHAPE_WINDOW_ACROSS ? "stream" : "episode",
+                rows.text, noun(request),
+                request->shape.kind == SHAPE_WINDOW ? "; lower length or set cross_episodes" : "");
 }
 
-/* Whether the rest of a window that an earlier reply began is still there. */
-static bool can_resume(const struct stream *stream, const struct wire_sample *request)
+static replayd_status draw_at_random(struct table *table, const struct start_rule *rule,
+                                     const struct draw_request *request, struct draw *draws,
+                                     replayd_error *error)
 {
-    return request->resume.offset > 0 && stream && request->resume.position >= stream->first &&
-           request->resume.position + request->shape.length - request->resume.offset <= stream->end;
-}
-
-/* Adds the slices of `count` rows until they have used up `*bytes`. */
-static void add_slices(struct draw *draw, struct drawn_slice next, const struct stream *stream,
-                       uint64_t position, uint32_t count, uint64_t *bytes)
-{
-    for (size_t index = stream_chunk_index(stream, position); count > 0 && *bytes > 0; index++) {
-        const struct chunk *chunk = deque_at(&stream->chunks, index);
-        uint64_t end =
-            index + 1 < stream->chunks.count ? deque_key(&stream->chunks, index + 1) : stream->end;
-        uint32_t from = (uint32_t)(position - chunk->first);
-        uint32_t rows = (uint32_t)min_u64(count, end - position);
-        next.slice = (struct slice){stream->id, chunk->first, chunk->rows, {from, from + rows}};
-        next.location = (struct location){chunk->value->serial, chunk->offset, chunk->bytes};
-        put_bytes(&draw->slices, &next, sizeof next);
-        uint8_t *flags = buffer_extend(&draw->flags, rows);
-        if (flags)
-            stream_step_flags(stream, position, rows, flags);
-        *bytes = excess(*bytes, (uint64_t)chunk->bytes * rows / chunk->rows + sizeof next + rows);
-        next.offset += rows;
-        position += rows;
-        count -= rows;
-    }
-}
-
-replayd_status table_draw(struct table *table, const struct wire_sample *request, uint64_t bytes,
-                          struct draw *draw, replayd_error *error)
-{
-    const struct view *view = table_view(table, request->shape);
+    bool prioritized = request->order == REPLAYD_ORDER_PRIORITIZED;
+    const struct view *view = table_view(table, rule, prioritized);
     if (!view)
         return FAIL_NO_MEMORY(error);
-    if (view_windows(view) == 0)
-        return explain_no_window(table, request->shape, error);
-    buffer_clear(&draw->slices);
-    buffer_clear(&draw->flags);
-    uint32_t length = request->shape.length, number = 0;
-    const struct stream *begun = table_find_stream(table, request->resume.stream);
-    if (can_resume(begun, request))
-        add_slices(draw, (struct drawn_slice){number++, request->resume.offset}, begun,
-                   request->resume.position, length - request->resume.offset, &bytes);
-    for (; number < request->draws && bytes > 0; number++) {
-        uint64_t random = random_at(request->seed, request->first_draw + number);
-        struct window window =
-            view_window(view, &table->streams, random_below(random, view_windows(view)));
-        add_slices(draw, (struct drawn_slice){number}, window.stream, window.start, length, &bytes);
+    if (view_starts(view) == 0)
+        return explain_no_start(table, request, error);
+    if (prioritized && mass_tree_total(&view->masses).sum == 0)
+        return FAIL(error, REPLAYD_TIMEOUT,
+                    "every %s in table \"%s\" has priority 0; raise some, or add steps",
+                    noun(request), table->name);
+    uint32_t i =
+        request->order == REPLAYD_ORDER_ONLINE ? turns_draw_online(table, rule, request, draws) : 0;
+    for (; i < request->count; i++) {
+        uint64_t random = random_at(request->seed, request->first + i);
+        if (!prioritized)
+            draws[i] = view_draw(view, &table->streams, random_below(random, view_starts(view)));
+        else if (!priorities_draw(&table->priorities, rule, &view->masses,
+                                  (double)(random >> 11) * 0x1p-53, &draws[i]))
+            return FAIL_NO_MEMORY(error);
     }
-    return draw->slices.failed || draw->flags.failed ? FAIL_NO_MEMORY(error) : REPLAYD_OK;
+    return REPLAYD_OK;
+}
+
+static replayd_status draw_from_queue(struct table *table, const struct start_rule *rule,
+                                      uint64_t session, const struct draw_request *request,
+                                      struct draw *draws, replayd_error *error)
+{
+    uint32_t ready = turns_draw_fifo(table, rule, session, request, draws);
+    if (ready == request->count)
+        return REPLAYD_OK;
+    return FAIL(error, REPLAYD_TIMEOUT,
+                "the queue \"%s\" has %s of the %s %ss that a batch needs; %s", table->name,
+                text_count(ready).text, text_count(request->count).text, noun(request),
+                table->pacing.blocked ? "it is full all the same, so raise its capacity"
+                                      : "is an actor running?");
+}
+
+replayd_status table_draw(struct table *table, uint64_t session, const struct draw_request *request,
+                          struct draw *draws, replayd_error *error)
+{
+    replayd_status status = check_possible(table, request, error);
+    if (status != REPLAYD_OK)
+        return status;
+    struct start_rule rule = rule_for(table, request->shape);
+    if (request->order == REPLAYD_ORDER_FIFO) {
+        table->turns.is_queue = true;
+        table->turns.rule = rule;
+    }
+    if (request->checks_only)
+        return REPLAYD_OK;
+    if (!request->replaces &&
+        (status = pacing_allow_draw(table, draw_request_steps(request), error)) != REPLAYD_OK)
+        return status;
+    status = request->order == REPLAYD_ORDER_FIFO
+                 ? draw_from_queue(table, &rule, session, request, draws, error)
+                 : draw_at_random(table, &rule, request, draws, error);
+    table->pacing.starved = status == REPLAYD_TIMEOUT;
+    if (status == REPLAYD_OK && !request->replaces) {
+        table->samples += draw_request_steps(request);
+        pacing_charge(table, (double)draw_request_steps(request));
+    }
+    return status;
+}
+
+void table_list_episodes(const struct table *table, uint64_t ordinal, uint64_t position,
+                         size_t most, struct buffer *out)
+{
+    size_t slot = 0;
+    for (size_t high = table->streams.count; slot < high;) {
+        size_t middle = (slot + high) / 2;
+        if (table_stream_at(table, middle)->ordinal < ordinal)
+            slot = middle + 1;
+        else
+            high = middle;
+    }
+    for (; slot < table->streams.count && most > 0; slot++) {
+        const struct stream *stream = table_stream_at(table, slot);
+        const struct deque *ends = &stream->ends;
+        uint64_t from = max_u64(stream->ordinal == ordinal ? position : 0, stream->first);
+        /* Episode i runs up to end i, and the one after the last end counts once its writer has
+         * gone. */
+        size_t i = from == 0 ? 0 : deque_count_below(ends, end_at(from, 0)) + 1;
+        for (; i < ends->count + !stream->owner && most > 0; i++) {
+            uint64_t first = i == 0 ? 0 : end_position(deque_key(ends, i - 1));
+            episode_end end =
+                i < ends->count ? deque_key(ends, i) : end_at(stream->end, END_TRUNCATED);
+            if (end_position(end) == first)
+                continue;
+            wire_episode_put(out, &(struct wire_episode){stream->ordinal, stream->id, first,
+                                                         end_position(end) - first,
+                                                         end_kind(end) & END_TERMINATED});
+            most--;
+        }
+    }
 }

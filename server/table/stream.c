@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "proto/wire.h"
+#include "server/table/priorities.h"
 
 struct stream *stream_create(uint64_t id, uint64_t ordinal, uint64_t first)
 {
@@ -18,6 +18,7 @@ struct stream *stream_create(uint64_t id, uint64_t ordinal, uint64_t first)
         .promised_end = first,
         .chunks = DEQUE_OF(struct chunk),
         .ends = DEQUE_OF(episode_end),
+        .priorities = DEQUE_OF(struct priority_slot),
     };
     list_init(&stream->unsaved);
     return stream;
@@ -36,6 +37,8 @@ void stream_free(struct stream *stream, struct ledger *ledger)
     list_remove(&stream->unsaved);
     deque_free(&stream->chunks);
     deque_free(&stream->ends);
+    deque_free(&stream->priorities);
+    map_free(&stream->held_pages);
     free(stream);
 }
 

@@ -3,6 +3,7 @@
 #define SERVER_TABLE_STREAM_H
 
 #include "base/deque.h"
+#include "base/map.h"
 #include "proto/chunk.h"
 #include "server/table/value.h"
 
@@ -20,6 +21,8 @@ struct chunk {
     uint32_t rows;
 };
 
+enum cursor { CURSOR_ONLINE, CURSOR_FIFO, CURSOR_COUNT };
+
 struct stream {
     uint64_t id;
     uint64_t ordinal; /* orders a table's streams, the same way after a restart */
@@ -33,6 +36,11 @@ struct stream {
     size_t queue_index;    /* in its table's eviction queue */
     double age;            /* when the row at `first` arrived, as that queue last saw it */
     struct list unsaved;   /* linked while `first` has changed since it was stored */
+
+    struct deque priorities;        /* see priorities.h */
+    struct map held_pages;          /* see pages.h */
+    uint64_t cursors[CURSOR_COUNT]; /* see turns.h: nothing before these is handed out */
+    uint64_t needed_from;           /* for turns_free_consumed to work with */
 };
 
 struct stream *stream_create(uint64_t id, uint64_t ordinal, uint64_t first);

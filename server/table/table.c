@@ -7,7 +7,7 @@
 /* A retired stream is kept for a while, as its position is what makes a late retry harmless. */
 enum { RETIRED_STREAMS_KEPT = 4096 };
 
-struct table *table_create(uint32_t id, const char *name)
+struct table *table_create(uint32_t id, const char *name, const struct settings *settings)
 {
     struct table *table = calloc(1, sizeof *table);
     if (!table)
@@ -15,18 +15,38 @@ struct table *table_create(uint32_t id, const char *name)
     table->id = id;
     snprintf(table->name, sizeof table->name, "%s", name);
     pthread_mutex_init(&table->lock, NULL);
-    table->limits.capacity = REPLAYD_UNLIMITED;
+    table->settings = *settings;
+    struct settings numbers = settings_default();
+    settings_apply(&numbers, settings);
+    memcpy(table->settings.of, numbers.of, sizeof numbers.of);
     table->streams = DEQUE_OF(struct stream *);
     table->forgotten = DEQUE_OF(uint64_t);
     table->eviction = EVICTION_QUEUE_INIT;
     list_init(&table->unsaved_streams);
     ledger_init(&table->ledger);
-    return table;
+    pages_init(&table->pages);
+    priorities_init(&table->priorities);
+    pacing_init(&table->pacing);
+    if (settings_keep_lists(&table->settings, &table->setting_lists))
+        return table;
+    table_free(table);
+    return NULL;
 }
 
-static struct stream **stream_slot(const struct table *table, size_t slot)
+uint64_t table_capacity(const struct table *table)
 {
-    return deque_at(&table->streams, slot);
+    double capacity = table->settings.of[CAPACITY];
+    return capacity < 0x1p63 ? (uint64_t)capacity : REPLAYD_UNLIMITED;
+}
+
+bool table_evicts(const struct table *table)
+{
+    return table->settings.of[WHEN_FULL] == REPLAYD_FULL_EVICT && !table->turns.is_queue;
+}
+
+bool table_is_prioritized(const struct table *table)
+{
+    return table->settings.of[PRIORITIZED] != 0;
 }
 
 static void drop_views(struct table *table)
@@ -37,18 +57,31 @@ static void drop_views(struct table *table)
     }
 }
 
+static void free_stream(struct table *table, struct stream *stream)
+{
+    while (stream->priorities.count > 0)
+        priorities_drop_first(&table->priorities, stream);
+    pages_drop_stream(&table->pages, stream);
+    stream_free(stream, &table->ledger);
+}
+
 void table_free(struct table *table)
 {
     if (!table)
         return;
     drop_views(table);
     for (size_t slot = 0; slot < table->streams.count; slot++)
-        stream_free(*stream_slot(table, slot), &table->ledger);
+        free_stream(table, table_stream_at(table, slot));
     ledger_forget(&table->ledger, UINT64_MAX);
     deque_free(&table->streams);
     deque_free(&table->forgotten);
     deque_free(&table->eviction.heap);
     map_free(&table->streams_by_id);
+    deque_free(&table->pages.garbage);
+    deque_free(&table->priorities.leaves);
+    pacing_free(&table->pacing);
+    turns_free(&table->turns);
+    buffer_free(&table->setting_lists);
     schema_free(table->schema);
     pthread_mutex_destroy(&table->lock);
     free(table);
@@ -87,6 +120,31 @@ static void after_change(struct table *table, struct stream *stream)
             drop_views(table);
 }
 
+/* Call when priorities or starts in [from, to) have changed. A start depends on the rows around it.
+ */
+static void reweigh(struct table *table, struct stream *stream, uint64_t from, uint64_t to,
+                    bool rows_changed)
+{
+    for (size_t i = 0; i < TABLE_MAX_VIEWS && table->views[i]; i++) {
+        struct view *view = table->views[i];
+        struct shape reach = rows_changed ? view->rule.shape : (struct shape){0};
+        if (view->prioritized &&
+            !priorities_weigh(&table->priorities, &view->rule, &view->masses, stream,
+                              excess(from, reach.length), to + reach.history))
+            drop_views(table);
+    }
+}
+
+bool table_start_priorities(struct table *table, struct priority_source source)
+{
+    table->priorities.source = source;
+    table->priorities.unsaved = table->priorities.highest;
+    for (size_t slot = 0; slot < table->streams.count; slot++)
+        if (!priorities_extend(&table->priorities, table_stream_at(table, slot), UINT64_MAX))
+            return false;
+    return true;
+}
+
 static void mark_unsaved(struct table *table, struct stream *stream)
 {
     if (list_is_empty(&stream->unsaved))
@@ -100,7 +158,7 @@ struct stream *table_find_stream(const struct table *table, uint64_t id)
 
 uint64_t table_next_ordinal(const struct table *table)
 {
-    return table->streams.count ? (*stream_slot(table, table->streams.count - 1))->ordinal + 1 : 0;
+    return table->streams.count ? table_stream_at(table, table->streams.count - 1)->ordinal + 1 : 0;
 }
 
 struct stream *table_add_stream(struct table *table, uint64_t id, uint64_t ordinal, uint64_t first)
@@ -126,34 +184,76 @@ bool table_append(struct table *table, struct stream *stream, const struct chunk
 {
     if (!stream_wants(stream, head, !chunk.value->in_journal))
         return true;
+    uint64_t old_end = stream->end;
     before_change(table, stream);
-    if (!stream_append(stream, &table->ledger, head, chunk))
+    if (!stream_append(stream, &table->ledger, head, chunk) ||
+        (table->priorities.source.load && !priorities_extend(&table->priorities, stream, old_end)))
         return false;
     after_change(table, stream);
-    if (chunk.bytes > table->largest_chunk_bytes)
-        table->largest_chunk_bytes = chunk.bytes;
+    reweigh(table, stream, old_end, stream->end, true);
+    uint32_t bytes = chunk.bytes + (uint32_t)(table->schema ? table->schema->paged_bytes : 0);
+    if (bytes > table->largest_chunk_bytes)
+        table->largest_chunk_bytes = bytes;
     return true;
 }
 
 void table_set_owner(struct table *table, struct stream *stream, uint64_t owner)
 {
-    table->totals.retired -= is_retired(stream);
+    if (stream->owner == owner)
+        return;
+    before_change(table, stream);
     stream->owner = owner;
-    table->totals.retired += is_retired(stream);
+    after_change(table, stream); /* its open episode ends or goes on, with its last transitions */
+    reweigh(table, stream, stream->end, stream->end, true);
 }
 
-void table_disown(struct table *table, uint64_t owner)
+void table_end_session(struct table *table, uint64_t session)
 {
     for (size_t slot = 0; slot < table->streams.count; slot++)
-        if ((*stream_slot(table, slot))->owner == owner)
-            table_set_owner(table, *stream_slot(table, slot), 0);
+        if (table_stream_at(table, slot)->owner == session)
+            table_set_owner(table, table_stream_at(table, slot), 0);
+    pacing_end_session(&table->pacing, session);
+    turns_end_session(&table->turns, session);
 }
 
-static void trim(struct table *table, struct stream *stream, uint64_t position)
+struct stream *table_find_for_update(struct table *table, uint64_t id, uint64_t position)
 {
+    struct stream *stream = table_find_stream(table, id);
+    bool live = stream && position >= stream->first && position < stream->end;
+    table->stale_updates += !live;
+    return live ? stream : NULL;
+}
+
+bool table_set_priority(struct table *table, struct stream *stream, uint64_t position, float value)
+{
+    if (!priorities_set(&table->priorities, stream, position, value))
+        return false;
+    reweigh(table, stream, position, position + 1, false);
+    return true;
+}
+
+static void drop_evicted_priorities(struct table *table, struct stream *stream)
+{
+    const struct deque *slots = &stream->priorities;
+    while (slots->count > 0 &&
+           (stream->first == stream->end || slots->popped < stream->first / PRIORITY_PAGE_STEPS)) {
+        size_t leaf = priorities_drop_first(&table->priorities, stream);
+        for (size_t i = 0; i < TABLE_MAX_VIEWS && table->views[i]; i++)
+            if (table->views[i]->prioritized &&
+                !mass_tree_set(&table->views[i]->masses, leaf, NO_MASS))
+                drop_views(table);
+    }
+}
+
+void table_trim(struct table *table, struct stream *stream, uint64_t position)
+{
+    uint64_t old_first = stream->first;
     before_change(table, stream);
     stream_trim(stream, &table->ledger, position);
     after_change(table, stream);
+    pages_evict(&table->pages, table->schema, table_is_prioritized(table), stream, old_first);
+    drop_evicted_priorities(table, stream);
+    reweigh(table, stream, position, position + 1, true);
     mark_unsaved(table, stream);
 }
 
@@ -161,21 +261,22 @@ void table_evict(struct table *table, uint64_t most_steps)
 {
     uint64_t rows;
     struct stream *stream = eviction_next(&table->eviction, &rows);
-    trim(table, stream, stream->first + min_u64(rows, most_steps));
+    table_trim(table, stream, stream->first + min_u64(rows, most_steps));
 }
 
 void table_enforce_capacity(struct table *table)
 {
-    while (table->totals.items > (uint64_t)table->limits.capacity)
-        table_evict(table, table->totals.items - (uint64_t)table->limits.capacity);
+    while (table_evicts(table) && table->totals.items > table_capacity(table))
+        table_evict(table, table->totals.items - table_capacity(table));
 }
 
 void table_clear(struct table *table)
 {
+    table->pacing.balance = 0;
     for (size_t slot = 0; slot < table->streams.count; slot++) {
-        struct stream *stream = *stream_slot(table, slot);
+        struct stream *stream = table_stream_at(table, slot);
         if (stream->first < stream->end)
-            trim(table, stream, stream->end);
+            table_trim(table, stream, stream->end);
     }
 }
 
@@ -185,17 +286,19 @@ static size_t forget_streams(struct table *table, size_t most,
 {
     size_t kept = 0, gone = 0;
     for (size_t slot = 0; slot < table->streams.count; slot++) {
-        struct stream *stream = *stream_slot(table, slot);
+        struct stream *stream = table_stream_at(table, slot);
         if (gone < most && may_go(stream) && deque_push(&table->forgotten, &stream->id)) {
             gone++;
+            if (stream->first < stream->end)
+                table_trim(table, stream, stream->end);
             table->forgotten_steps += stream->end;
             before_change(table, stream);
             eviction_remove(&table->eviction, stream);
             map_remove(&table->streams_by_id, stream->id);
-            stream_free(stream, &table->ledger);
+            free_stream(table, stream);
         } else {
             stream->slot = kept;
-            *stream_slot(table, kept++) = stream;
+            *(struct stream **)deque_at(&table->streams, kept++) = stream;
         }
     }
     table->streams.count = kept;
@@ -219,23 +322,40 @@ static bool has_no_writer(const struct stream *stream)
 void table_shed_streams(struct table *table)
 {
     size_t wanted = divide_up(table->streams.count, 16);
-    forget_streams(table, wanted - forget_streams(table, wanted, is_retired), has_no_writer);
+    wanted -= forget_streams(table, wanted, is_retired);
+    if (table_evicts(table))
+        forget_streams(table, wanted, has_no_writer);
 }
 
-static bool has_shape(const struct view *view, struct window_shape shape)
+static bool serves(const struct view *view, const struct start_rule *rule, bool prioritized)
 {
-    return view && view->shape.length == shape.length &&
-           view->shape.cross_episodes == shape.cross_episodes;
+    return view && start_rules_equal(&view->rule, rule) && view->prioritized >= prioritized;
 }
 
-const struct view *table_view(struct table *table, struct window_shape shape)
+static struct view *make_view(struct table *table, const struct start_rule *rule, bool prioritized)
+{
+    struct view *view = view_create(rule, &table->streams);
+    if (view)
+        view->prioritized = prioritized;
+    for (size_t slot = 0; view && prioritized && slot < table->streams.count; slot++) {
+        struct stream *stream = table_stream_at(table, slot);
+        if (!priorities_weigh(&table->priorities, rule, &view->masses, stream, stream->first,
+                              stream->end)) {
+            view_free(view);
+            return NULL;
+        }
+    }
+    return view;
+}
+
+const struct view *table_view(struct table *table, const struct start_rule *rule, bool prioritized)
 {
     size_t index = 0;
-    while (index < TABLE_MAX_VIEWS - 1 && !has_shape(table->views[index], shape))
+    while (index < TABLE_MAX_VIEWS - 1 && !serves(table->views[index], rule, prioritized))
         index++;
     struct view *view = table->views[index];
-    if (!has_shape(view, shape)) {
-        view = view_create(shape, &table->streams);
+    if (!serves(view, rule, prioritized)) {
+        view = make_view(table, rule, prioritized);
         if (!view)
             return NULL;
         view_free(table->views[index]);
@@ -258,7 +378,23 @@ uint64_t table_index_bytes(const struct table *table)
     while (views < TABLE_MAX_VIEWS && table->views[views])
         views++;
     return table->totals.chunks * CHUNK_INDEX_BYTES +
-           table->totals.ends * 2 * sizeof(episode_end) * (1 + views);
+           table->totals.ends * 2 * sizeof(episode_end) * (1 + views) +
+           (table_is_prioritized(table) ? table->totals.items / PRIORITY_PAGE_STEPS : 0) * 4 *
+               (sizeof(struct priority_slot) + views * sizeof(struct mass));
+}
+
+uint64_t table_stored_bytes(const struct table *table)
+{
+    /* The sizes of pages are not in memory, so those of evicted steps are taken to be average. */
+    double items = (double)table->totals.items, steps = items + (double)table->pages.garbage_steps;
+    return table->ledger.stored_bytes +
+           (uint64_t)((double)table->pages.stored_bytes * items / fmax(steps, 1));
+}
+
+struct table_counters table_counters(const struct table *table)
+{
+    return (struct table_counters){table->forgotten_steps, table->samples, table->stale_updates,
+                                   table->pacing.balance, table->priorities.highest};
 }
 
 uint64_t table_inserts(const struct table *table)
@@ -270,12 +406,13 @@ void table_stats(const struct table *table, replayd_stats *stats)
 {
     stats->items = (int64_t)table->totals.items;
     stats->episodes = (int64_t)table->totals.episodes;
-    stats->capacity = table->limits.capacity;
+    stats->capacity = (int64_t)table_capacity(table);
     stats->raw_bytes = table->schema ? stats->items * (int64_t)table->schema->step_bytes : 0;
-    stats->stored_bytes = (int64_t)table->ledger.stored_bytes;
+    stats->stored_bytes = (int64_t)table_stored_bytes(table);
     stats->inserts = (int64_t)table_inserts(table);
     stats->samples = (int64_t)table->samples;
-    double stored = (double)max_u64(table->ledger.stored_bytes, 1);
+    stats->stale_updates = (int64_t)table->stale_updates;
+    double stored = (double)max_u64(table_stored_bytes(table), 1);
     stats->items_per_gb = (double)stats->items * GB / stored;
     stats->compression = (double)stats->raw_bytes / stored;
     stats->inserts_per_second = table->inserts_per_second;

@@ -11,6 +11,10 @@
 
 #include "base/map.h"
 #include "server/table/eviction.h"
+#include "server/table/pacing.h"
+#include "server/table/pages.h"
+#include "server/table/priorities.h"
+#include "server/table/turns.h"
 #include "server/table/view.h"
 
 enum { TABLE_MAX_VIEWS = 8 };
@@ -23,6 +27,12 @@ struct table_totals {
     uint64_t retired;   /* streams with neither rows nor a writer */
 };
 
+/* What is stored along with other changes, and is not worth a commit of its own. */
+struct table_counters {
+    uint64_t forgotten_steps, samples, stale_updates;
+    double balance, highest_priority;
+};
+
 struct table {
     uint32_t id;
     char name[NAME_MAX_BYTES + 1];
@@ -30,7 +40,8 @@ struct table {
 
     struct schema *schema; /* NULL until it is given one */
     _Atomic bool schema_is_saved;
-    struct table_limits limits;
+    struct settings settings;
+    struct buffer setting_lists;
     uint64_t token; /* of the request that last created or cleared it */
     bool definition_unsaved;
 
@@ -46,14 +57,33 @@ struct table {
     bool warned_of_pressure;
     struct view *views[TABLE_MAX_VIEWS]; /* the most recently used first */
 
-    _Atomic uint64_t samples;
-    uint64_t saved_samples;
+    struct pages pages;
+    struct priorities priorities;
+    struct pacing pacing;
+    struct turns turns;
+
+    uint64_t samples, stale_updates;
+    struct table_counters saved_counters;
     _Atomic uint32_t largest_chunk_bytes;
     double inserts_per_second, samples_per_second;
 };
 
-struct table *table_create(uint32_t id, const char *name);
+/* What `settings` leaves unset gets its default. NULL if memory ran out. */
+struct table *table_create(uint32_t id, const char *name, const struct settings *settings);
 void table_free(struct table *table);
+
+uint64_t table_capacity(const struct table *table);
+bool table_evicts(const struct table *table);
+bool table_is_prioritized(const struct table *table);
+
+/* Puts a prioritized table's priorities to use, once it has the streams that were stored. False if
+ * memory ran out. */
+bool table_start_priorities(struct table *table, struct priority_source source);
+
+static inline struct stream *table_stream_at(const struct table *table, size_t slot)
+{
+    return *(struct stream **)deque_at(&table->streams, slot);
+}
 
 struct stream *table_find_stream(const struct table *table, uint64_t id);
 
@@ -68,8 +98,17 @@ bool table_append(struct table *table, struct stream *stream, const struct chunk
 
 void table_set_owner(struct table *table, struct stream *stream, uint64_t owner);
 
-/* Leaves each stream of `owner` without one. */
-void table_disown(struct table *table, uint64_t owner);
+/* Leaves the session's streams without an owner, and takes back its grants and leases. */
+void table_end_session(struct table *table, uint64_t session);
+
+/* The stream, if the step at `position` is live; else NULL, and it counts a stale update. */
+struct stream *table_find_for_update(struct table *table, uint64_t stream, uint64_t position);
+
+/* Sets a live step's priority^alpha. False if memory ran out. */
+bool table_set_priority(struct table *table, struct stream *stream, uint64_t position, float value);
+
+/* Evicts a stream's rows before `position`. */
+void table_trim(struct table *table, struct stream *stream, uint64_t position);
 
 /* Evicts between 1 and `most_steps` of the oldest steps of a table that has some. */
 void table_evict(struct table *table, uint64_t most_steps);
@@ -83,7 +122,7 @@ void table_forget_retired(struct table *table);
 void table_shed_streams(struct table *table);
 
 /* NULL if memory ran out. The view lasts until `lock` is released. */
-const struct view *table_view(struct table *table, struct window_shape shape);
+const struct view *table_view(struct table *table, const struct start_rule *rule, bool prioritized);
 
 /* The memory that the index takes. What is kept in a deque counts twice, as that grows by doubling.
  * Streams count apart, since evicting does not free them. */
@@ -91,6 +130,10 @@ const struct view *table_view(struct table *table, struct window_shape shape);
 uint64_t table_stream_bytes(const struct table *table);
 uint64_t table_index_bytes(const struct table *table);
 
+/* What its live steps take in the store. */
+uint64_t table_stored_bytes(const struct table *table);
+
+struct table_counters table_counters(const struct table *table);
 uint64_t table_inserts(const struct table *table);
 
 /* Fills the figures that are the table's own. */

@@ -7,12 +7,12 @@ static const struct stream *stream_at(const struct deque *streams, size_t slot)
     return *(struct stream **)deque_at(streams, slot);
 }
 
-struct view *view_create(struct window_shape shape, const struct deque *streams)
+struct view *view_create(const struct start_rule *rule, const struct deque *streams)
 {
     struct view *view = calloc(1, sizeof *view);
     if (!view)
         return NULL;
-    view->shape = shape;
+    view->rule = *rule;
     view->slots = max_u64(streams->capacity, 1);
     view->tree = calloc(2 * view->slots, sizeof *view->tree);
     view->running = calloc(view->slots, sizeof *view->running);
@@ -36,17 +36,13 @@ void view_free(struct view *view)
         deque_free(&view->running[slot]);
     free(view->running);
     free(view->tree);
+    mass_tree_free(&view->masses);
     free(view);
 }
 
-static uint64_t windows_in(const struct view *view, uint64_t from, uint64_t to)
+static uint64_t starts_in(const struct view *view, const struct stream *stream, size_t segment)
 {
-    return excess(to - from + 1, view->shape.length);
-}
-
-static uint64_t end_of(const struct stream *stream, size_t index)
-{
-    return end_position(deque_key(&stream->ends, index));
+    return starts_count(&view->rule, segment_starts(&view->rule, stream, segment));
 }
 
 static bool follow_ends(const struct view *view, struct deque *running, const struct stream *stream)
@@ -54,21 +50,12 @@ static bool follow_ends(const struct view *view, struct deque *running, const st
     while (running->count > 0 && running->popped < stream->ends.popped)
         deque_pop_first(running);
     running->popped = stream->ends.popped;
-    for (size_t i = running->count; i < stream->ends.count; i++) {
-        uint64_t count = i == 0 ? 0
-                                : deque_key(running, i - 1) +
-                                      windows_in(view, end_of(stream, i - 1), end_of(stream, i));
+    for (size_t i = running->count; i + 1 < segment_count(&view->rule, stream); i++) {
+        uint64_t count = i == 0 ? 0 : deque_key(running, i - 1) + starts_in(view, stream, i);
         if (!deque_push(running, &count))
             return false;
     }
     return true;
-}
-
-/* The windows before the first end that bounds them: all of the stream's, if none does. */
-static uint64_t leading_windows(const struct view *view, const struct stream *stream)
-{
-    bool bounded = view->running[stream->slot].count > 0;
-    return windows_in(view, stream->first, bounded ? end_of(stream, 0) : stream->end);
 }
 
 bool view_update(struct view *view, const struct stream *stream)
@@ -76,22 +63,22 @@ bool view_update(struct view *view, const struct stream *stream)
     if (stream->slot >= view->slots)
         return false;
     struct deque *running = &view->running[stream->slot];
-    if (!view->shape.cross_episodes && !follow_ends(view, running, stream))
+    if (!follow_ends(view, running, stream))
         return false;
-    uint64_t windows = leading_windows(view, stream);
+    uint64_t starts = starts_in(view, stream, 0);
     if (running->count > 0)
-        windows += deque_key(running, running->count - 1) - deque_key(running, 0) +
-                   windows_in(view, end_of(stream, running->count - 1), stream->end);
+        starts += deque_key(running, running->count - 1) - deque_key(running, 0) +
+                  starts_in(view, stream, running->count);
     size_t node = view->slots + stream->slot;
-    view->tree[node] = windows;
+    view->tree[node] = starts;
     for (node /= 2; node > 0; node /= 2)
         view->tree[node] = view->tree[2 * node] + view->tree[2 * node + 1];
     return true;
 }
 
-struct window view_window(const struct view *view, const struct deque *streams, uint64_t number)
+struct draw view_draw(const struct view *view, const struct deque *streams, uint64_t number)
 {
-    INVARIANT(number < view_windows(view));
+    INVARIANT(number < view_starts(view));
     size_t node = 1;
     while (node < view->slots) {
         node *= 2;
@@ -99,11 +86,15 @@ struct window view_window(const struct view *view, const struct deque *streams, 
             number -= view->tree[node++];
     }
     const struct stream *stream = stream_at(streams, node - view->slots);
-    uint64_t leading = leading_windows(view, stream);
-    if (number < leading)
-        return (struct window){stream, stream->first + number};
-    const struct deque *running = &view->running[stream->slot];
-    number = number - leading + deque_key(running, 0);
-    size_t episode = deque_count_below(running, number + 1) - 1;
-    return (struct window){stream, end_of(stream, episode) + number - deque_key(running, episode)};
+    uint64_t leading = starts_in(view, stream, 0);
+    size_t segment = 0;
+    if (number >= leading) {
+        const struct deque *running = &view->running[stream->slot];
+        number = number - leading + deque_key(running, 0);
+        segment = deque_count_below(running, number + 1);
+        number -= deque_key(running, segment - 1);
+    }
+    uint64_t start =
+        segment_starts(&view->rule, stream, segment).from + number * view->rule.shape.stride;
+    return start_draw(&view->rule, stream, start);
 }

@@ -62,24 +62,28 @@ static void built_free(struct built *built)
 static size_t fetch(const struct built *built, struct slice slice, unsigned field_bits)
 {
     const struct schema *schema = built->schema;
-    struct field_set set = {{(uint8_t)field_bits}};
+    struct wanted wanted;
+    for (size_t i = 0; i < schema->count; i++)
+        wanted.rows[i] = field_bits >> i & 1 ? ALL_ROWS : 0;
     struct byte_range ranges[2 * COUNT_OF(fields)];
     struct span directory =
         span_of(built->data.data, chunk_directory_bytes(schema, slice.chunk_rows));
-    size_t count = slice_ranges(schema, &set, &slice, directory, built->head.bytes, ranges);
+    size_t count;
+    bool whole =
+        slice_ranges(schema, &wanted, &slice, directory, built->head.bytes, ranges, &count);
     struct buffer sent = {0};
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count && whole; i++)
         put_bytes(&sent, built->data.data + ranges[i].offset, ranges[i].size);
     struct span in = buffer_span(&sent);
-    bool whole = count > 0;
     for (size_t i = 0; i < schema->count && whole; i++) {
         const struct field *field = &schema->fields[i];
-        if (!field_set_has(&set, i))
+        if (wanted.rows[i] == 0)
             continue;
         uint8_t *out = malloc((slice.rows.to - slice.rows.from) * field->bytes);
         whole = slice_decode_field(
-            built->codec, schema, i, &slice, &in,
-            (struct row_sink){out, slice.rows.to % 2 ? memcpy : copy_around_cache});
+            built->codec, schema, i, &slice, slice.rows, &in,
+            (struct row_sink[ROW_SINKS]){
+                {slice.rows, out, slice.rows.to % 2 ? memcpy : copy_around_cache}});
         for (uint32_t row = slice.rows.from; row < slice.rows.to && whole; row++)
             assert_true(!memcmp(out + (row - slice.rows.from) * field->bytes,
                                 built->steps + row * schema->step_bytes + field->offset,

@@ -2,7 +2,7 @@
 #include <stdlib.h>
 
 #include "base/random.h"
-#include "server/table/draw.h"
+#include "server/table/locate.h"
 #include "tests/support/test.h"
 
 enum { STREAMS = 5, MOST_ROWS = 4000 };
@@ -10,6 +10,8 @@ enum { STREAMS = 5, MOST_ROWS = 4000 };
 struct model_stream {
     uint64_t end, chunk_first;
     uint8_t ends[MOST_ROWS + 1]; /* the kind of the end before each position */
+    float initial[MOST_ROWS];
+    bool updated[MOST_ROWS];
 };
 
 struct world {
@@ -21,6 +23,12 @@ struct world {
 static uint64_t pick(struct world *world, uint64_t bound)
 {
     return random_below(random_at(world->seed, world->draws++), bound);
+}
+
+static struct table *new_table(void)
+{
+    struct settings settings = settings_default();
+    return table_create(0, "test", &settings);
 }
 
 static void insert(struct table *table, const struct chunk_head *head, bool finished,
@@ -59,6 +67,8 @@ static void write_some(struct world *world)
     struct model_stream *stream = &world->streams[id];
     uint64_t first = stream->end;
     stream->end += pick(world, 9);
+    for (uint64_t position = first; position < stream->end; position++)
+        stream->initial[position] = world->table->priorities.highest;
     for (uint64_t position = max_u64(first, 1); position <= stream->end; position++)
         if (!stream->ends[position] && pick(world, 7) == 0)
             stream->ends[position] =
@@ -73,32 +83,73 @@ static void write_some(struct world *world)
     }
 }
 
-static bool window_is_valid(const struct model_stream *stream, uint64_t start,
-                            struct window_shape shape)
+static bool can_start(const struct model_stream *stream, uint64_t first, uint64_t start,
+                      struct shape shape)
 {
-    for (uint64_t position = start + 1; position < start + shape.length; position++)
-        if (position >= stream->end || (stream->ends[position] && !shape.cross_episodes))
+    if (start % shape.stride != 0)
+        return false;
+    for (uint64_t position = start;
+         start - position < shape.history && position > 0 && !stream->ends[position]; position--)
+        if (position == first)
             return false;
+    uint64_t rows = shape.length + (shape.kind == SHAPE_TRANSITION);
+    for (uint64_t position = start + 1; position < start + rows; position++) {
+        if (stream->ends[position] && shape.kind == SHAPE_TRANSITION)
+            return position > start + 1 || stream->ends[position] == END_TERMINATED;
+        if (position >= stream->end || (stream->ends[position] && shape.kind == SHAPE_WINDOW))
+            return false;
+    }
     return true;
 }
 
-/* A view must number exactly the valid windows, in order. */
-static void check_view(struct world *world, struct window_shape shape)
+static float priority_of(uint64_t position)
+{
+    return (float)(position % 5);
+}
+
+/* A view must number exactly the valid starts, in order, and weigh exactly their priorities. */
+static void check_view(struct world *world, struct shape shape)
 {
     struct table *table = world->table;
-    const struct view *view = table_view(table, shape);
+    const struct view *view = table_view(table, &(struct start_rule){shape, true}, true);
     uint64_t number = 0;
+    struct mass mass = NO_MASS;
     for (size_t slot = 0; slot < table->streams.count; slot++) {
-        const struct stream *stream = *(struct stream **)deque_at(&table->streams, slot);
+        const struct stream *stream = table_stream_at(table, slot);
+        const struct model_stream *model = &world->streams[stream->id];
         for (uint64_t start = stream->first; start < stream->end; start++) {
-            if (window_is_valid(&world->streams[stream->id], start, shape)) {
-                struct window window = view_window(view, &table->streams, number++);
-                assert_ptr_equal(window.stream, stream);
-                assert_int_equal(window.start, start);
-            }
+            if (!can_start(model, stream->first, start, shape))
+                continue;
+            struct draw draw = view_draw(view, &table->streams, number++);
+            assert_int_equal(draw.stretch.stream, stream->id);
+            assert_int_equal(draw.stretch.start, start);
+            float priority = model->updated[start] ? priority_of(start) : model->initial[start];
+            mass = (struct mass){mass.sum + priority,
+                                 priority > 0 ? fmin(mass.least, priority) : mass.least};
         }
     }
-    assert_int_equal(view_windows(view), number);
+    assert_int_equal(view_starts(view), number);
+    assert_true(mass_tree_total(&view->masses).sum == mass.sum &&
+                mass_tree_total(&view->masses).least == mass.least);
+}
+
+static void update_some(struct world *world)
+{
+    size_t id = pick(world, STREAMS);
+    uint64_t position = excess(world->streams[id].end, 1 + pick(world, 50));
+    struct stream *stream = table_find_for_update(world->table, id, position);
+    if (stream)
+        world->streams[id].updated[position] =
+            table_set_priority(world->table, stream, position, priority_of(position));
+}
+
+/* No page is ever clean here, so only a stream that had been emptied comes to ask. */
+static bool load_nothing(void *context, uint32_t table, uint64_t stream, uint64_t number,
+                         float *values)
+{
+    (void)context, (void)table, (void)stream, (void)number;
+    memset(values, 0, PRIORITY_PAGE_STEPS * sizeof *values);
+    return false;
 }
 
 static void check_rows(struct world *world, uint64_t cleared)
@@ -125,7 +176,7 @@ static void check_rows(struct world *world, uint64_t cleared)
             assert_in_range(position, chunk->first, chunk->first + chunk->rows - 1);
         }
     }
-    assert_int_equal(items, min_u64(inserts - cleared, (uint64_t)world->table->limits.capacity));
+    assert_int_equal(items, min_u64(inserts - cleared, table_capacity(world->table)));
     assert_int_equal(world->table->totals.items, items);
     assert_int_equal(world->table->totals.episodes, episodes);
     assert_int_equal(world->table->ledger.stored_bytes, chunks); /* no value leaks or goes early */
@@ -136,11 +187,14 @@ TEST(random_inserts_retries_and_clears_agree_with_the_model)
 {
     uint64_t seed = test_seed();
     for (uint64_t round = 0; round < 8; round++) {
-        struct world world = {seed + round, .table = table_create(0, "model")};
-        world.table->limits.capacity = 1 + (int64_t)pick(&world, 200);
+        struct world world = {seed + round, .table = new_table()};
+        world.table->settings.of[CAPACITY] = 1 + (double)pick(&world, 200);
+        world.table->settings.of[PRIORITIZED] = 1;
+        assert_true(table_start_priorities(world.table, (struct priority_source){load_nothing}));
         uint64_t cleared = 0;
         for (int step = 0; step < 1000; step++) {
             write_some(&world);
+            update_some(&world);
             if (pick(&world, 200) == 0) {
                 table_clear(world.table);
                 cleared = table_inserts(world.table);
@@ -148,7 +202,11 @@ TEST(random_inserts_retries_and_clears_agree_with_the_model)
             check_rows(&world, cleared);
             /* More shapes than a table keeps views, some of them far more often than others. */
             uint32_t length = 1 + (uint32_t)pick(&world, 1 + pick(&world, 7));
-            check_view(&world, (struct window_shape){length, pick(&world, 2)});
+            enum shape_kind kind = (enum shape_kind)(length % 3);
+            check_view(&world,
+                       (struct shape){kind, length,
+                                      kind == SHAPE_TRANSITION ? 3 * (uint32_t)pick(&world, 2) : 0,
+                                      1 + 2 * (pick(&world, 4) == 0)});
         }
         table_free(world.table);
     }
@@ -156,8 +214,8 @@ TEST(random_inserts_retries_and_clears_agree_with_the_model)
 
 TEST(the_oldest_rows_leave_first_whichever_stream_they_are_in)
 {
-    struct table *table = table_create(0, "age");
-    table->limits.capacity = 25;
+    struct table *table = new_table();
+    table->settings.of[CAPACITY] = 25;
     for (uint64_t serial = 0; serial < 4; serial++)
         insert(table, &(struct chunk_head){serial % 2, serial / 2 * 10, 10}, true,
                (struct arrival){serial, serial});
@@ -168,10 +226,10 @@ TEST(the_oldest_rows_leave_first_whichever_stream_they_are_in)
 
 TEST(chunks_that_filled_side_by_side_lose_their_rows_side_by_side)
 {
-    struct table *table = table_create(0, "slow");
+    struct table *table = new_table();
     for (uint64_t id = 0; id < 4; id++)
         insert(table, &(struct chunk_head){id, 0, 1600}, true, (struct arrival){0, 1000});
-    table->limits.capacity = 3200;
+    table->settings.of[CAPACITY] = 3200;
     table_enforce_capacity(table);
     for (uint64_t id = 0; id < 4; id++)
         assert_int_equal(table_find_stream(table, id)->first, 800);
@@ -180,8 +238,8 @@ TEST(chunks_that_filled_side_by_side_lose_their_rows_side_by_side)
 
 TEST(streams_without_rows_or_writer_are_forgotten_and_their_inserts_are_not)
 {
-    struct table *table = table_create(0, "brief");
-    table->limits.capacity = 100;
+    struct table *table = new_table();
+    table->settings.of[CAPACITY] = 100;
     for (uint64_t id = 0; id < 30000; id++) {
         insert(table, &(struct chunk_head){id, 0, 10}, true, (struct arrival){id, id});
         table_set_owner(table, table_find_stream(table, id), 0);
@@ -189,28 +247,32 @@ TEST(streams_without_rows_or_writer_are_forgotten_and_their_inserts_are_not)
         assert_true(table->streams.count < 9000);
     }
     assert_int_equal(table_inserts(table), 300000);
-    const struct view *view = table_view(table, (struct window_shape){10});
-    assert_int_equal(view_windows(view), 10);
-    assert_int_equal(view_window(view, &table->streams, 0).stream->id, 29990);
+    const struct view *view =
+        table_view(table, &(struct start_rule){{SHAPE_WINDOW, 10, 0, 1}}, false);
+    assert_int_equal(view_starts(view), 10);
+    assert_int_equal(view_draw(view, &table->streams, 0).stretch.stream, 29990);
     table_free(table);
 }
 
-TEST(a_window_whose_rest_was_evicted_is_drawn_again_from_its_start)
+TEST(a_read_resumes_within_a_stretch_until_that_part_is_evicted)
 {
-    struct table *table = table_create(0, "resume");
+    struct table *table = new_table();
+    assert_ok(
+        schema_create(&(replayd_array){"x", REPLAYD_BOOL}, 1, 0, &table->schema, &test_error));
     insert(table, &(struct chunk_head){7, 0, 100}, true, (struct arrival){0});
-    struct wire_sample request = {{10}, .draws = 1, .resume = {4, 7, 20}};
-    struct draw draw = {0};
-    assert_ok(table_draw(table, &request, MB, &draw, &test_error));
-    const struct drawn_slice *slice = (const struct drawn_slice *)draw.slices.data;
-    assert_true(slice->offset == 4 && slice->slice.rows.from == 20 && slice->slice.rows.to == 26);
-    table_evict(table, 21);
-    assert_ok(table_draw(table, &request, MB, &draw, &test_error));
-    slice = (const struct drawn_slice *)draw.slices.data;
-    assert_true(slice->offset == 0 && slice->slice.rows.from >= 21);
-    assert_int_equal(draw.flags.size, 10);
-    buffer_free(&draw.slices);
-    buffer_free(&draw.flags);
+    struct buffer stretches = {0};
+    stretch_put(&stretches, &(struct stretch){7, 16, 0, 10});
+    struct read_request request = {{{10}}, 4, buffer_span(&stretches)};
+    struct located located = {0};
+    table_evict(table, 20);
+    assert_ok(table_locate(table, &request, MB, &located, &test_error));
+    const struct located_slice *found = (const struct located_slice *)located.slices.data;
+    assert_true(found->slice.rows.from == 20 && found->slice.rows.to == 26);
+    table_evict(table, 1);
+    assert_fails(table_locate(table, &request, MB, &located, &test_error), REPLAYD_NOT_FOUND,
+                 "evicted");
+    located_free(&located);
+    buffer_free(&stretches);
     table_free(table);
 }
 
@@ -221,7 +283,7 @@ int main(void)
         cmocka_unit_test(the_oldest_rows_leave_first_whichever_stream_they_are_in),
         cmocka_unit_test(chunks_that_filled_side_by_side_lose_their_rows_side_by_side),
         cmocka_unit_test(streams_without_rows_or_writer_are_forgotten_and_their_inserts_are_not),
-        cmocka_unit_test(a_window_whose_rest_was_evicted_is_drawn_again_from_its_start),
+        cmocka_unit_test(a_read_resumes_within_a_stretch_until_that_part_is_evicted),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,128 @@
+#include "client/posts.h"
+
+#include <math.h>
+
+#define MOST_BYTES (64 * MB)
+#define NOTICE_SECONDS 1.0
+
+enum { MOST_POSTS = 256 };
+
+struct post {
+    struct call *call;
+    size_t bytes;
+    bool is_update;
+};
+
+void posts_init(struct posts *posts, replayd_client *client)
+{
+    *posts = (struct posts){client, PTHREAD_MUTEX_INITIALIZER, DEQUE_OF(struct post)};
+}
+
+static void drop_first(struct posts *posts)
+{
+    const struct post *post = deque_at(&posts->pending, 0);
+    posts->bytes -= post->bytes;
+    posts->updates -= post->is_update;
+    call_free(post->call);
+    deque_pop_first(&posts->pending);
+}
+
+static void reap(struct posts *posts)
+{
+    while (posts->pending.count > 0) {
+        const struct post *post = deque_at(&posts->pending, 0);
+        if (!call_is_done(post->call))
+            return;
+        if (post->is_update && !posts->failure)
+            posts->failure = call_result(post->call, &(struct span){0}, &posts->error);
+        drop_first(posts);
+    }
+}
+
+/* Waits, under the lock, until the first `count` ever sent are done and at most `bytes` are
+ * pending. */
+static replayd_status await(struct posts *posts, uint64_t count, uint64_t bytes, double seconds,
+                            replayd_error *error)
+{
+    struct wait wait = wait_begin(posts->client->interrupter, seconds);
+    replayd_status status = REPLAYD_OK;
+    for (reap(posts);
+         (posts->pending.popped < count || posts->bytes > bytes) && status == REPLAYD_OK;
+         reap(posts)) {
+        pthread_mutex_unlock(&posts->lock);
+        status = wait_pause(&wait, error);
+        pthread_mutex_lock(&posts->lock);
+    }
+    if (status == REPLAYD_TIMEOUT)
+        connection_explain_timeout(posts->client->connection,
+                                   "earlier updates are still on their way", error);
+    if (status == REPLAYD_OK && posts->failure) {
+        status = FAIL(error, posts->failure, "an earlier update failed: %s", posts->error.message);
+        posts->failure = REPLAYD_OK;
+    }
+    return status;
+}
+
+static uint64_t sent_count(const struct posts *posts)
+{
+    return posts->pending.popped + posts->pending.count;
+}
+
+static replayd_status send_post(struct posts *posts, enum wire_kind kind, struct buffer request,
+                                bool is_update, replayd_error *error)
+{
+    struct post post = {NULL, request.size, is_update};
+    request.failed |= !deque_reserve(&posts->pending);
+    replayd_status status =
+        call_start(posts->client->connection, kind, request, NULL, &post.call, error);
+    if (status == REPLAYD_OK) {
+        deque_push(&posts->pending, &post);
+        posts->bytes += post.bytes;
+        posts->updates += is_update;
+    }
+    return status;
+}
+
+replayd_status posts_send_update(struct posts *posts, enum wire_kind kind, struct buffer request,
+                                 replayd_error *error)
+{
+    pthread_mutex_lock(&posts->lock);
+    replayd_status status = await(posts, excess(sent_count(posts), MOST_POSTS), MOST_BYTES,
+                                  posts->client->timeout_seconds, error);
+    if (status == REPLAYD_OK)
+        status = send_post(posts, kind, request, true, error);
+    else
+        buffer_free(&request);
+    pthread_mutex_unlock(&posts->lock);
+    return status;
+}
+
+void posts_send_notice(struct posts *posts, enum wire_kind kind, struct buffer request)
+{
+    pthread_mutex_lock(&posts->lock);
+    reap(posts);
+    send_post(posts, kind, request, false, NULL);
+    pthread_mutex_unlock(&posts->lock);
+}
+
+replayd_status posts_drain(struct posts *posts, replayd_error *error)
+{
+    pthread_mutex_lock(&posts->lock);
+    replayd_status status =
+        await(posts, sent_count(posts), UINT64_MAX, posts->client->timeout_seconds, error);
+    pthread_mutex_unlock(&posts->lock);
+    return status;
+}
+
+void posts_close(struct posts *posts)
+{
+    pthread_mutex_lock(&posts->lock);
+    reap(posts);
+    await(posts, sent_count(posts), UINT64_MAX,
+          fmin(posts->client->timeout_seconds, posts->updates > 0 ? INFINITY : NOTICE_SECONDS),
+          NULL);
+    pthread_mutex_unlock(&posts->lock);
+    while (posts->pending.count > 0)
+        drop_first(posts);
+    deque_free(&posts->pending);
+}

@@ -1,0 +1,125 @@
+#include "client/sampler/derive.h"
+
+#include <math.h>
+
+static double half_to_double(uint16_t bits)
+{
+    int exponent = bits >> 10 & 0x1F, fraction = bits & 0x3FF;
+    double magnitude = exponent == 0x1F ? (fraction ? NAN : INFINITY)
+                       : exponent == 0  ? ldexp(fraction, -24)
+                                        : ldexp(fraction + 0x400, exponent - 25);
+    return bits >> 15 ? -magnitude : magnitude;
+}
+
+static double element(replayd_dtype dtype, const void *array, size_t index)
+{
+    switch (dtype) {
+    case REPLAYD_BOOL:
+    case REPLAYD_UINT8:
+        return ((const uint8_t *)array)[index];
+    case REPLAYD_UINT16:
+        return ((const uint16_t *)array)[index];
+    case REPLAYD_UINT32:
+        return ((const uint32_t *)array)[index];
+    case REPLAYD_UINT64:
+        return (double)((const uint64_t *)array)[index];
+    case REPLAYD_INT8:
+        return ((const int8_t *)array)[index];
+    case REPLAYD_INT16:
+        return ((const int16_t *)array)[index];
+    case REPLAYD_INT32:
+        return ((const int32_t *)array)[index];
+    case REPLAYD_INT64:
+        return (double)((const int64_t *)array)[index];
+    case REPLAYD_FLOAT16:
+        return half_to_double(((const uint16_t *)array)[index]);
+    case REPLAYD_BFLOAT16:
+        return (union {
+                   uint32_t bits;
+                   float value;
+               }){(uint32_t)((const uint16_t *)array)[index] << 16}
+            .value;
+    case REPLAYD_FLOAT32:
+        return ((const float *)array)[index];
+    default:
+        return ((const double *)array)[index];
+    }
+}
+
+static void sum_rewards(const struct schema *schema, const struct layout *layout,
+                        const struct draw *draws, struct derivation derivation, uint8_t *batch)
+{
+    const struct layout_entry *rewards = &layout->rewards;
+    replayd_dtype dtype = rewards->array.dtype;
+    size_t width = schema->fields[rewards->field].bytes / dtype_size(dtype);
+    void *returns = batch + layout->returns->offset;
+    for (size_t i = 0; i < layout->draws * width; i++) {
+        size_t draw = i / width, first_row = draw * rewards->rows + derivation.reward_comes_later;
+        double sum = 0;
+        for (size_t step = draws[draw].steps; step-- > 0;)
+            sum = element(dtype, batch + rewards->offset, (first_row + step) * width + i % width) +
+                  derivation.gamma * sum;
+        if (dtype == REPLAYD_FLOAT64)
+            ((double *)returns)[i] = sum;
+        else
+            ((float *)returns)[i] = (float)sum;
+    }
+}
+
+/* Fills the front of a stack whose newest frame has only `before` others before it. */
+static void pad(uint8_t *stack, size_t frames, size_t frame_bytes, uint64_t before,
+                replayd_padding padding)
+{
+    size_t missing = excess(frames - 1, before);
+    for (size_t i = 0; i < missing; i++) {
+        if (padding == REPLAYD_PADDING_ZERO)
+            memset(stack + i * frame_bytes, 0, frame_bytes);
+        else
+            memcpy(stack + i * frame_bytes, stack + missing * frame_bytes, frame_bytes);
+    }
+}
+
+static void pad_stacks(const struct layout *layout, const struct layout_entry *entry,
+                       size_t frame_bytes, const struct draw *draws, replayd_padding padding,
+                       uint8_t *batch)
+{
+    const struct layout_entry *next = layout_next(layout, entry);
+    size_t stack_bytes = entry->rows * frame_bytes;
+    for (size_t i = 0; next && i < layout->draws; i++) {
+        const struct stretch *stretch = &draws[i].stretch;
+        pad(batch + entry->offset + i * stack_bytes, entry->rows, frame_bytes, stretch->before,
+            padding);
+        uint8_t *successor = batch + next->offset + i * stack_bytes;
+        if (draws[i].steps < stretch->rows)
+            pad(successor, entry->rows, frame_bytes, (uint64_t)stretch->before + draws[i].steps,
+                padding);
+        else
+            memset(successor, 0, stack_bytes);
+    }
+}
+
+/* NULL if the batch lacks it. */
+static float *floats_of(const struct layout *layout, replayd_info info, uint8_t *batch)
+{
+    const struct layout_entry *entry = layout_info(layout, info);
+    return entry->array.name ? (float *)(batch + entry->offset) : NULL;
+}
+
+void derive(const struct schema *schema, const struct layout *layout, const struct draw *draws,
+            struct derivation derivation, uint8_t *batch)
+{
+    for (size_t i = 0; i < layout->field_count; i++)
+        pad_stacks(layout, &layout->entries[i], schema->fields[layout->entries[i].field].bytes,
+                   draws, derivation.padding, batch);
+    if (layout->returns)
+        sum_rewards(schema, layout, draws, derivation, batch);
+    float *discounts = floats_of(layout, REPLAYD_DISCOUNT, batch);
+    for (size_t i = 0; discounts && i < layout->draws; i++)
+        discounts[i] = draws[i].terminated ? 0 : (float)pow(derivation.gamma, draws[i].steps);
+    float *probabilities = floats_of(layout, REPLAYD_PROBABILITIES, batch);
+    float *weights = floats_of(layout, REPLAYD_WEIGHTS, batch);
+    for (size_t i = 0; probabilities && weights && i < layout->draws; i++) {
+        probabilities[i] = (float)draws[i].probability;
+        weights[i] = (float)pow(draws[i].least_ratio, derivation.beta);
+    }
+}

@@ -1,0 +1,160 @@
+#include "proto/sampling.h"
+
+#include "proto/wire.h"
+
+void draw_request_put(struct buffer *out, const struct draw_request *request)
+{
+    put_u8(out, (uint8_t)request->shape.kind);
+    put_u32(out, request->shape.length);
+    put_u32(out, request->shape.history);
+    put_u32(out, request->shape.stride);
+    put_u8(out, (uint8_t)request->order);
+    put_u32(out, request->advance);
+    put_u8(out, request->replaces);
+    put_u8(out, request->checks_only);
+    put_u64(out, request->sampler);
+    put_u64(out, request->seed);
+    put_u64(out, request->first);
+    put_u32(out, request->count);
+}
+
+struct draw_request draw_request_take(struct span *in)
+{
+    struct draw_request request;
+    struct shape *shape = &request.shape;
+    shape->kind = (enum shape_kind)take_u8(in);
+    shape->length = take_u32(in);
+    shape->history = take_u32(in);
+    shape->stride = take_u32(in);
+    request.order = (replayd_order)take_u8(in);
+    request.advance = take_u32(in);
+    request.replaces = take_bool(in);
+    request.checks_only = take_bool(in);
+    request.sampler = take_u64(in);
+    request.seed = take_u64(in);
+    request.first = take_u64(in);
+    request.count = take_u32(in);
+    in->failed |=
+        shape->kind > SHAPE_TRANSITION || shape->length == 0 || shape->length > INT32_MAX ||
+        shape->history > (shape->kind == SHAPE_TRANSITION ? INT32_MAX : 0) || shape->stride == 0 ||
+        shape->stride > UINT16_MAX || request.order > REPLAYD_ORDER_FIFO || request.advance == 0 ||
+        request.sampler == 0 || request.count == 0 ||
+        (request.count > WIRE_MAX_DRAWS && !request.checks_only);
+    return request;
+}
+
+void stretch_put(struct buffer *out, const struct stretch *stretch)
+{
+    put_u64(out, stretch->stream);
+    put_u64(out, stretch->start);
+    put_u32(out, stretch->before);
+    put_u32(out, stretch->rows);
+}
+
+struct stretch stretch_take(struct span *in)
+{
+    struct stretch stretch;
+    stretch.stream = take_u64(in);
+    stretch.start = take_u64(in);
+    stretch.before = take_u32(in);
+    stretch.rows = take_u32(in);
+    in->failed |=
+        stretch.start >= POSITION_LIMIT || stretch.before > stretch.start || stretch.rows == 0;
+    return stretch;
+}
+
+void draw_put(struct buffer *out, const struct draw *draw)
+{
+    stretch_put(out, &draw->stretch);
+    put_u32(out, draw->steps);
+    put_u8(out, draw->terminated);
+    put_f64(out, draw->probability);
+    put_f64(out, draw->least_ratio);
+}
+
+struct draw draw_take(struct span *in)
+{
+    struct draw draw;
+    draw.stretch = stretch_take(in);
+    draw.steps = take_u32(in);
+    draw.terminated = take_bool(in);
+    draw.probability = take_f64(in);
+    draw.least_ratio = take_f64(in);
+    return draw;
+}
+
+void wanted_put(struct buffer *out, const struct schema *schema, const struct wanted *wanted)
+{
+    put_bytes(out, wanted->rows, schema->count * sizeof *wanted->rows);
+}
+
+void wanted_take(struct span *in, const struct schema *schema, struct wanted *wanted)
+{
+    for (size_t i = 0; i < schema->count; i++)
+        wanted->rows[i] = take_u32(in);
+}
+
+void wire_slice_put(struct buffer *out, const struct wire_slice *slice)
+{
+    put_u64(out, slice->slice.first);
+    put_u16(out, (uint16_t)slice->slice.chunk_rows);
+    put_u16(out, (uint16_t)slice->slice.rows.from);
+    put_u16(out, (uint16_t)slice->slice.rows.to);
+    put_u32(out, (uint32_t)slice->blocks.size);
+    put_bytes(out, slice->flags.data, slice->flags.size);
+}
+
+struct wire_slice wire_slice_take(struct span *in)
+{
+    struct wire_slice slice = {0};
+    struct rows *rows = &slice.slice.rows;
+    slice.slice.first = take_u64(in);
+    slice.slice.chunk_rows = take_u16(in);
+    rows->from = take_u16(in);
+    rows->to = take_u16(in);
+    uint32_t block_bytes = take_u32(in);
+    in->failed |= rows->from >= rows->to || rows->to > slice.slice.chunk_rows ||
+                  slice.slice.first >= POSITION_LIMIT;
+    slice.flags = take_span(in, rows->to - rows->from);
+    slice.blocks = take_span(in, block_bytes);
+    return slice;
+}
+
+void settlement_put(struct buffer *out, const struct settlement *settlement)
+{
+    put_u64(out, settlement->sampler);
+    put_u64(out, settlement->delivered);
+    put_u8(out, settlement->closing);
+    put_u64(out, settlement->refund);
+}
+
+struct settlement settlement_take(struct span *in)
+{
+    struct settlement settlement;
+    settlement.sampler = take_u64(in);
+    settlement.delivered = take_u64(in);
+    settlement.closing = take_bool(in);
+    settlement.refund = take_u64(in);
+    in->failed |= settlement.sampler == 0;
+    return settlement;
+}
+
+void wire_episode_put(struct buffer *out, const struct wire_episode *episode)
+{
+    put_u64(out, episode->ordinal);
+    put_u64(out, episode->stream);
+    put_u64(out, episode->first);
+    put_u64(out, episode->length);
+    put_u8(out, episode->terminated);
+}
+
+struct wire_episode wire_episode_take(struct span *in)
+{
+    struct wire_episode episode;
+    episode.ordinal = take_u64(in);
+    episode.stream = take_u64(in);
+    episode.first = take_u64(in);
+    episode.length = take_u64(in);
+    episode.terminated = take_bool(in);
+    return episode;
+}

@@ -1,0 +1,211 @@
+#include "proto/settings.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "proto/schema.h"
+
+enum { END_TAG = 0, FIRST_LIST_TAG = 128 };
+
+static const struct rule {
+    const char *name;
+    double initial, least, most;
+    bool whole, fixed;
+    const char *words[3]; /* for its values, if they are choices */
+} rules[SETTING_COUNT] = {
+    [CAPACITY] = {"capacity", INFINITY, 1, INFINITY, true},
+    [WHEN_FULL] = {"when_full", REPLAYD_FULL_EVICT, 0, 2, true, false, {"evict", "wait", "error"}},
+    [MIN_SIZE] = {"min_size", 0, 0, 1e15, true},
+    [SAMPLES_PER_INSERT] = {"samples_per_insert", INFINITY, 1e-9, INFINITY},
+    [TOLERANCE] = {"tolerance", 16384, 1, 1e15},
+    [KEEP_EVERY] = {"keep_every", 1, 1, UINT16_MAX, true, true},
+    [REWARD_TIMING] = {"reward_timing", 0, 0, 1, true, true, {"after_action", "with_observation"}},
+    [PRIORITIZED] = {"prioritized", 0, 0, 1, true, true, {"false", "true"}},
+    [ALPHA] = {"alpha", 0.6, 0, 16, false, true},
+};
+
+static const char *const list_names[NAME_LIST_COUNT] = {"mutable", "sparse"};
+
+struct settings settings_unset(void)
+{
+    struct settings settings = {0};
+    for (size_t i = 0; i < SETTING_COUNT; i++)
+        settings.of[i] = REPLAYD_UNSET;
+    return settings;
+}
+
+struct settings settings_default(void)
+{
+    struct settings settings = {0};
+    for (size_t i = 0; i < SETTING_COUNT; i++)
+        settings.of[i] = rules[i].initial;
+    return settings;
+}
+
+static replayd_status check_value(const struct rule *rule, double value, replayd_error *error)
+{
+    if (value == REPLAYD_UNSET ||
+        (value >= rule->least && value <= rule->most && (!rule->whole || value == floor(value))))
+        return REPLAYD_OK;
+    bool high = value > rule->most;
+    return FAIL(error, REPLAYD_INVALID, "%s must be at %s %g, not %g", rule->name,
+                high ? "most" : "least", high ? rule->most : rule->least, value);
+}
+
+static int compare_strings(const void *a, const void *b)
+{
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* In order and each once, so that equal lists have equal bytes. */
+static replayd_status put_names(struct buffer *out, replayd_names list, replayd_error *error)
+{
+    const char *names[SCHEMA_MAX_FIELDS];
+    size_t count = list.names ? list.count : 0;
+    if (count > SCHEMA_MAX_FIELDS)
+        return FAIL(error, REPLAYD_INVALID, "a table has at most %d fields", SCHEMA_MAX_FIELDS);
+    for (size_t i = 0; i < count; i++)
+        if (name_check("field", names[i] = list.names[i], error) != REPLAYD_OK)
+            return REPLAYD_INVALID;
+    qsort(names, count, sizeof *names, compare_strings);
+    for (size_t i = 0; i < count; i++)
+        if (i == 0 || strcmp(names[i - 1], names[i]) != 0)
+            name_put(out, names[i]);
+    return REPLAYD_OK;
+}
+
+replayd_status settings_from_options(const replayd_table_options *options,
+                                     struct settings *settings, struct buffer *lists,
+                                     replayd_error *error)
+{
+    *settings = (struct settings){{
+        [CAPACITY] = options->capacity == REPLAYD_UNLIMITED ? INFINITY : (double)options->capacity,
+        [WHEN_FULL] = (double)options->when_full,
+        [MIN_SIZE] = (double)options->min_size,
+        [SAMPLES_PER_INSERT] = options->samples_per_insert,
+        [TOLERANCE] = options->tolerance,
+        [KEEP_EVERY] = (double)options->keep_every,
+        [REWARD_TIMING] = (double)options->reward_timing,
+        [PRIORITIZED] = (double)options->prioritized,
+        [ALPHA] = options->alpha,
+    }};
+    replayd_status status = REPLAYD_OK;
+    for (size_t i = 0; i < SETTING_COUNT && status == REPLAYD_OK; i++)
+        status = check_value(&rules[i], settings->of[i], error);
+    if (status == REPLAYD_OK)
+        status = put_names(lists, options->mutable_fields, error);
+    size_t split = lists->size;
+    if (status == REPLAYD_OK)
+        status = put_names(lists, options->sparse_fields, error);
+    if (!buffer_reserve(lists, 0))
+        return FAIL_NO_MEMORY(error);
+    if (options->mutable_fields.names)
+        settings->lists[MUTABLE_FIELDS] = span_of(lists->data, split);
+    if (options->sparse_fields.names)
+        settings->lists[SPARSE_FIELDS] = span_of(lists->data + split, lists->size - split);
+    return status;
+}
+
+void settings_put(struct buffer *out, const struct settings *settings)
+{
+    for (size_t i = 0; i < SETTING_COUNT; i++) {
+        if (settings->of[i] != REPLAYD_UNSET) {
+            put_u8(out, (uint8_t)(i + 1));
+            put_f64(out, settings->of[i]);
+        }
+    }
+    for (size_t i = 0; i < NAME_LIST_COUNT; i++) {
+        if (settings->lists[i].data) {
+            put_u8(out, (uint8_t)(FIRST_LIST_TAG + i));
+            put_u32(out, (uint32_t)settings->lists[i].size);
+            put_bytes(out, settings->lists[i].data, settings->lists[i].size);
+        }
+    }
+    put_u8(out, END_TAG);
+}
+
+struct settings settings_take(struct span *in)
+{
+    struct settings settings = settings_unset();
+    for (uint8_t tag; (tag = take_u8(in)) != END_TAG;) {
+        if (tag <= SETTING_COUNT) {
+            settings.of[tag - 1] = take_f64(in);
+            in->failed |= check_value(&rules[tag - 1], settings.of[tag - 1], NULL) != REPLAYD_OK;
+        } else if (tag >= FIRST_LIST_TAG && tag < FIRST_LIST_TAG + NAME_LIST_COUNT) {
+            settings.lists[tag - FIRST_LIST_TAG] = take_span(in, take_u32(in));
+        } else {
+            in->failed = true;
+        }
+    }
+    return settings;
+}
+
+bool settings_keep_lists(struct settings *settings, struct buffer *lists)
+{
+    if (!buffer_reserve(lists,
+                        settings->lists[MUTABLE_FIELDS].size + settings->lists[SPARSE_FIELDS].size))
+        return false;
+    for (size_t i = 0; i < NAME_LIST_COUNT; i++) {
+        const uint8_t *copy = lists->data + lists->size;
+        put_bytes(lists, settings->lists[i].data, settings->lists[i].size);
+        settings->lists[i].data = copy;
+    }
+    return true;
+}
+
+void settings_apply(struct settings *settings, const struct settings *changes)
+{
+    for (size_t i = 0; i < SETTING_COUNT; i++)
+        if (changes->of[i] != REPLAYD_UNSET)
+            settings->of[i] = changes->of[i];
+}
+
+replayd_status settings_check_new(const struct settings *settings, replayd_error *error)
+{
+    if ((settings->lists[SPARSE_FIELDS].size > 0) != (settings->of[KEEP_EVERY] > 1))
+        return FAIL(error, REPLAYD_INVALID, "sparse fields and a keep_every over 1 go together");
+    if (settings->of[MIN_SIZE] > settings->of[CAPACITY])
+        return FAIL(error, REPLAYD_INVALID,
+                    "a min_size of %s can never be met with a capacity of %s",
+                    text_count((uint64_t)settings->of[MIN_SIZE]).text,
+                    text_count((uint64_t)settings->of[CAPACITY]).text);
+    return REPLAYD_OK;
+}
+
+static struct short_text describe(const struct rule *rule, double value)
+{
+    struct short_text text = {"unlimited"};
+    if (rule->words[0])
+        snprintf(text.text, sizeof text.text, "%s", rule->words[(size_t)value]);
+    else if (rule->whole && value < 1e18)
+        text = text_count((uint64_t)value);
+    else if (isfinite(value))
+        snprintf(text.text, sizeof text.text, "%g", value);
+    return text;
+}
+
+replayd_status settings_check_same(const struct settings *settings, const struct settings *asked,
+                                   bool limits_may_change, replayd_error *error)
+{
+    for (size_t i = 0; i < SETTING_COUNT; i++) {
+        const struct rule *rule = &rules[i];
+        if (asked->of[i] != REPLAYD_UNSET && asked->of[i] != settings->of[i] &&
+            (rule->fixed || !limits_may_change))
+            return FAIL(error, REPLAYD_INVALID,
+                        "exists with %s %s, not %s; leave that out to keep it, %s", rule->name,
+                        describe(rule, settings->of[i]).text, describe(rule, asked->of[i]).text,
+                        rule->fixed ? "as it cannot be changed" : "and change it with configure");
+    }
+    for (size_t i = 0; i < NAME_LIST_COUNT; i++) {
+        struct span has = settings->lists[i], wants = asked->lists[i];
+        if (wants.data && (wants.size != has.size ||
+                           (has.size > 0 && memcmp(has.data, wants.data, has.size) != 0)))
+            return FAIL(error, REPLAYD_INVALID,
+                        "exists with other %s fields; leave them out to keep them, as they cannot "
+                        "be changed",
+                        list_names[i]);
+    }
+    return REPLAYD_OK;
+}

@@ -1,0 +1,113 @@
+/* Rewriting fields and priorities. An update is checked whole, applied in memory and answered at
+ * once; only a flush, or pressure on memory, waits for the disk. */
+#include <float.h>
+
+#include "proto/row.h"
+#include "server/net/request.h"
+#include "server/store/paging.h"
+
+/* Such updates are normally written back at once; they pile up only while the disk refuses them. */
+static replayd_status check_room(struct request *request, const struct commit *commit)
+{
+    replayd_status status = request_check_schema(request);
+    if (status == REPLAYD_OK && commit->is_stalled && paging_is_over(commit->catalog))
+        return FAIL(&request->error, REPLAYD_FULL,
+                    "the server cannot store earlier updates; is its disk full?");
+    return status;
+}
+
+/* Goes through the steps of an update: to check them, or with `applying` to hold their rows. */
+static bool visit_steps(struct table *table, struct span fields, struct span steps, bool applying)
+{
+    const struct schema *schema = table->schema;
+    while (steps.size > 0) {
+        struct row_place place = {take_u64(&steps)};
+        place.position = take_u64(&steps);
+        struct stream *stream =
+            applying ? table_find_for_update(table, place.stream, place.position) : NULL;
+        for (struct span indexes = fields; indexes.size > 0;) {
+            place.field = take_u16(&indexes);
+            if (place.field >= schema->count || !schema->fields[place.field].is_mutable)
+                return false;
+            if (place.position % schema->fields[place.field].every != 0)
+                continue;
+            struct span row = row_take(schema, place, &steps, !applying);
+            if (stream && !pages_hold(&table->pages, schema, stream, (uint32_t)place.field,
+                                      place.position, row))
+                return false;
+        }
+    }
+    return !steps.failed;
+}
+
+static replayd_status prepare_update(struct request *request, struct commit *commit)
+{
+    struct table *table = request->table;
+    replayd_status status = check_room(request, commit);
+    if (status != REPLAYD_OK)
+        return status;
+    struct span fields = take_span(&request->body, take_u16(&request->body) * sizeof(uint16_t));
+    if (!visit_steps(table, fields, request->body, false))
+        return FAIL(&request->error, REPLAYD_CORRUPT, "an update arrived damaged");
+    pthread_mutex_lock(&table->lock);
+    bool held = visit_steps(table, fields, request->body, true);
+    pthread_mutex_unlock(&table->lock);
+    return held ? REPLAYD_OK : FAIL_NO_MEMORY(&request->error);
+}
+
+const struct handler handler_update = {WIRE_UPDATE, .names_table = true, .prepare = prepare_update};
+
+struct new_priority {
+    uint64_t stream, position;
+    double priority;
+};
+
+static struct new_priority take_priority(struct span *in)
+{
+    struct new_priority update = {take_u64(in)};
+    update.position = take_u64(in);
+    update.priority = take_f64(in);
+    in->failed |= !isfinite(update.priority) || update.priority < 0;
+    return update;
+}
+
+/* 0 stays 0 even with an alpha of 0, and nothing else becomes 0 or infinite. */
+static float weight_of(double priority, double alpha)
+{
+    return priority == 0 ? 0 : (float)fmin(fmax(pow(priority, alpha), FLT_MIN), FLT_MAX);
+}
+
+static replayd_status prepare_priorities(struct request *request, struct commit *commit)
+{
+    struct table *table = request->table;
+    struct span updates = request->body;
+    while (request->body.size > 0)
+        take_priority(&request->body);
+    request->body.failed |= !table_is_prioritized(table);
+    replayd_status status = request_check_body(request);
+    if (status == REPLAYD_OK && commit->is_stalled)
+        status = check_room(request, commit);
+    pthread_mutex_lock(&table->lock);
+    while (updates.size > 0 && status == REPLAYD_OK) {
+        struct new_priority update = take_priority(&updates);
+        struct stream *stream = table_find_for_update(table, update.stream, update.position);
+        if (stream && !table_set_priority(table, stream, update.position,
+                                          weight_of(update.priority, table->settings.of[ALPHA])))
+            status = FAIL_NO_MEMORY(&request->error);
+    }
+    pthread_mutex_unlock(&table->lock);
+    return status;
+}
+
+const struct handler handler_priorities = {WIRE_PRIORITIES, .names_table = true,
+                                           .prepare = prepare_priorities};
+
+static replayd_status prepare_flush(struct request *request, struct commit *commit)
+{
+    commit->page_bytes = UINT64_MAX;
+    request->needs_commit = true;
+    return request_check_body(request);
+}
+
+const struct handler handler_table_flush = {WIRE_TABLE_FLUSH, .names_table = true,
+                                            .prepare = prepare_flush};

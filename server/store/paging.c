@@ -1,0 +1,257 @@
+#include "server/store/paging.h"
+
+#include "server/store/records.h"
+
+static uint64_t unsaved_priority_bytes(const struct table *table)
+{
+    return table->priorities.dirty_pages * sizeof(struct priority_page);
+}
+
+uint64_t paging_unsaved_bytes(const struct catalog *catalog)
+{
+    uint64_t bytes = 0;
+    for (uint32_t id = 0; id < catalog->count; id++)
+        bytes +=
+            catalog->tables[id]->pages.held_bytes + unsaved_priority_bytes(catalog->tables[id]);
+    return bytes;
+}
+
+/* Clean pages make way for dirty ones, so only those count. */
+static bool priorities_are_over(const struct table *table)
+{
+    return table->priorities.dirty_pages > table->priorities.most_pages / 4 * 3;
+}
+
+static bool rows_are_over(const struct catalog *catalog)
+{
+    uint64_t bytes = 0;
+    for (uint32_t id = 0; id < catalog->count; id++)
+        bytes += catalog->tables[id]->pages.held_bytes;
+    return bytes > catalog->budget->held_bytes;
+}
+
+bool paging_is_over(const struct catalog *catalog)
+{
+    bool over = rows_are_over(catalog);
+    for (uint32_t id = 0; id < catalog->count; id++)
+        over |= priorities_are_over(catalog->tables[id]);
+    return over;
+}
+
+struct page_rows paging_fetch(struct transaction *reader, const struct table *table,
+                              struct store_key key, struct rows rows, struct buffer *copy)
+{
+    struct page_rows found = {0};
+    size_t count = table->schema->fields[key.column].band_rows;
+    struct span page = transaction_find(reader, DB_PAGES, key);
+    struct span directory =
+        transaction_fetch(reader, take_span(&page, count * sizeof(uint32_t)), copy);
+    uint32_t ends[FIELD_MAX_PAGE_ROWS + 1] = {0};
+    for (size_t i = 0; i < count; i++) {
+        ends[i + 1] = take_u32(&directory);
+        if (ends[i + 1] < ends[i] || ends[i + 1] > page.size)
+            return found;
+    }
+    take_span(&page, ends[rows.from]);
+    found.bytes =
+        transaction_fetch(reader, take_span(&page, ends[rows.to] - ends[rows.from]), copy);
+    for (size_t i = 0; i <= count && !found.bytes.failed; i++)
+        found.ends[i] =
+            (uint32_t)clamp_u64(ends[i], ends[rows.from], ends[rows.to]) - ends[rows.from];
+    return found;
+}
+
+/* One transaction of one table's pages. */
+struct saving {
+    struct table *table;
+    struct transaction reader, writer;
+    struct buffer scratch;
+    uint64_t bytes;
+    uint64_t stored_bytes;                  /* of the table's pages, once it has been committed */
+    size_t inserted, rewritten, priorities; /* pages taken from the front of each list */
+};
+
+static void save_rows(struct saving *saving, const struct held_page *page)
+{
+    const struct table *table = saving->table;
+    if (!page_is_live(table->schema, page->stream, page->column, page->number))
+        return;
+    struct store_key key = {table->id, page->stream->id, page->column, page->number};
+    struct rows missing = {UINT32_MAX, 0};
+    for (uint32_t i = 0; i < page->count; i++)
+        if (!page->rows[i])
+            missing = (struct rows){(uint32_t)min_u64(missing.from, i), i + 1};
+    struct page_rows old =
+        missing.to > 0 ? paging_fetch(&saving->reader, table, key, missing, &saving->scratch)
+                       : (struct page_rows){0};
+    struct span rows[FIELD_MAX_PAGE_ROWS];
+    uint32_t ends[FIELD_MAX_PAGE_ROWS], size = 0;
+    for (size_t i = 0; i < page->count; i++) {
+        rows[i] =
+            page->rows[i] ? span_of(page->rows[i]->bytes, page->rows[i]->size) : page_row(&old, i);
+        ends[i] = size += (uint32_t)rows[i].size;
+    }
+    size_t directory = page->count * sizeof *ends;
+    if (saving->reader.failure)
+        saving->writer.failure =
+            saving->reader.failure; /* or the rows that it could not read would go */
+    saving->stored_bytes += store_cost(saving->writer.store, directory + size);
+    saving->stored_bytes -= transaction_delete(&saving->writer, DB_PAGES, key);
+    saving->bytes += store_cost(saving->writer.store, directory + size);
+    uint8_t *room = transaction_reserve(&saving->writer, DB_PAGES, key, directory + size);
+    if (!room)
+        return;
+    memcpy(room, ends, directory);
+    for (size_t i = 0; i < page->count; i++)
+        if (rows[i].size > 0)
+            memcpy(room + directory + ends[i] - rows[i].size, rows[i].data, rows[i].size);
+}
+
+static size_t save_row_pages(struct saving *saving, const struct list *pages, uint64_t most_bytes)
+{
+    size_t count = 0;
+    for (struct list *link = pages->next; link != pages && saving->bytes < most_bytes;
+         link = link->next, count++)
+        save_rows(saving, CONTAINER_OF(link, struct held_page, link));
+    return count;
+}
+
+static size_t save_priority_pages(struct saving *saving, uint64_t most_bytes)
+{
+    const struct list *pages = &saving->table->priorities.dirty;
+    size_t count = 0;
+    for (struct list *link = pages->next; link != pages && saving->bytes < most_bytes;
+         link = link->next, count++) {
+        const struct priority_page *page = CONTAINER_OF(link, struct priority_page, link);
+        struct store_key key = {saving->table->id, page->stream->id, PRIORITY_COLUMN, page->number};
+        uint32_t cost = store_cost(saving->writer.store, sizeof page->values + RECORD_SEAL_BYTES);
+        saving->stored_bytes += transaction_find(&saving->writer, DB_PAGES, key).failed ? cost : 0;
+        saving->bytes += 4 * KB; /* each is likely to dirty a leaf of its own */
+        buffer_clear(&saving->scratch);
+        put_bytes(&saving->scratch, page->values, sizeof page->values);
+        record_put(&saving->writer, DB_PAGES, key, &saving->scratch);
+    }
+    return count;
+}
+
+static void mark_saved(struct saving *saving)
+{
+    struct table *table = saving->table;
+    pthread_mutex_lock(&table->lock);
+    table->pages.stored_bytes = saving->stored_bytes;
+    for (; saving->inserted > 0; saving->inserted--)
+        pages_drop(&table->pages, LIST_POP(&table->pages.inserted, struct held_page, link));
+    for (; saving->rewritten > 0; saving->rewritten--)
+        pages_drop(&table->pages, LIST_POP(&table->pages.rewritten, struct held_page, link));
+    for (; saving->priorities > 0; saving->priorities--)
+        priorities_mark_saved(&table->priorities,
+                              LIST_FIRST(&table->priorities.dirty, struct priority_page, link));
+    pthread_mutex_unlock(&table->lock);
+}
+
+static replayd_status save_some(struct catalog *catalog, struct table *table, bool rows,
+                                bool priorities, replayd_error *error)
+{
+    uint64_t most_bytes = catalog->budget->commit_bytes;
+    struct saving saving = {table, store_read(catalog->store), store_write(catalog->store),
+                            .stored_bytes = table->pages.stored_bytes};
+    saving.inserted = save_row_pages(&saving, &table->pages.inserted, most_bytes);
+    saving.priorities = priorities ? save_priority_pages(&saving, most_bytes) : 0;
+    saving.rewritten = rows ? save_row_pages(&saving, &table->pages.rewritten, most_bytes) : 0;
+    transaction_end(&saving.reader);
+    buffer_free(&saving.scratch);
+    replayd_status status = transaction_commit(&saving.writer, error);
+    if (status == REPLAYD_OK)
+        mark_saved(&saving);
+    return status;
+}
+
+replayd_status paging_save(struct catalog *catalog, uint64_t bytes, replayd_error *error)
+{
+    uint64_t goal = excess(paging_unsaved_bytes(catalog), bytes);
+    replayd_status status = REPLAYD_OK;
+    /* The tables take turns, until none has anything more that must go. */
+    for (uint32_t id = 0, idle = 0; idle < catalog->count && status == REPLAYD_OK;
+         id = (id + 1) % catalog->count) {
+        struct table *table = catalog->tables[id];
+        idle++;
+        if (table->pages.held_bytes == 0 && table->priorities.dirty_pages == 0)
+            continue;
+        bool wanted = bytes > 0 && paging_unsaved_bytes(catalog) > goal;
+        bool rows = !list_is_empty(&table->pages.rewritten) && (wanted || rows_are_over(catalog));
+        bool priorities =
+            table->priorities.dirty_pages > 0 && (wanted || priorities_are_over(table));
+        if (rows || priorities || !list_is_empty(&table->pages.inserted)) {
+            status = save_some(catalog, table, rows, priorities, error);
+            idle = 0;
+        }
+    }
+    return status;
+}
+
+struct page_deletion paging_delete_garbage(struct transaction *writer, const struct table *table,
+                                           uint64_t most)
+{
+    struct page_deletion deletion = {0};
+    for (; deletion.ranges < table->pages.garbage.count; deletion.ranges++) {
+        const struct page_range *range = deque_at(&table->pages.garbage, deletion.ranges);
+        const struct stream *stream = table_find_stream(table, range->stream);
+        for (deletion.next = range->from; deletion.next < range->to; deletion.next++) {
+            if (most-- == 0)
+                return deletion;
+            /* A stream that was empty may have gone on since. */
+            if (!page_is_live(table->schema, stream, range->column, deletion.next))
+                deletion.bytes += transaction_delete(
+                    writer, DB_PAGES,
+                    (struct store_key){table->id, range->stream, range->column, deletion.next});
+        }
+    }
+    return deletion;
+}
+
+void paging_mark_deleted(struct table *table, struct page_deletion deletion)
+{
+    struct pages *pages = &table->pages;
+    for (; deletion.ranges > 0; deletion.ranges--)
+        deque_pop_first(&pages->garbage);
+    double steps = (double)(table->totals.items + pages->garbage_steps);
+    uint64_t deleted_steps =
+        (uint64_t)(steps * (double)deletion.bytes / (double)max_u64(pages->stored_bytes, 1));
+    pages->garbage_steps =
+        pages->garbage.count > 0 ? excess(pages->garbage_steps, deleted_steps) : 0;
+    pages->stored_bytes -= deletion.bytes;
+    if (pages->garbage.count > 0)
+        ((struct page_range *)deque_at(&pages->garbage, 0))->from = deletion.next;
+}
+
+static bool load_priorities(void *store, uint32_t table, uint64_t stream, uint64_t number,
+                            float *values)
+{
+    struct store_key key = {table, stream, PRIORITY_COLUMN, number};
+    struct transaction reader = store_read(store);
+    struct span record = record_open(key, transaction_load(&reader, DB_PAGES, key));
+    bool found = record.size == PRIORITY_PAGE_STEPS * sizeof *values;
+    if (found)
+        memcpy(values, record.data, record.size);
+    transaction_end(&reader);
+    return found;
+}
+
+bool paging_start_priorities(struct catalog *catalog, struct table *table)
+{
+    uint64_t sharing = 0;
+    for (uint32_t id = 0; id < catalog->count; id++)
+        sharing += table_is_prioritized(catalog->tables[id]);
+    for (uint32_t id = 0; id < catalog->count; id++) {
+        struct table *other = catalog->tables[id];
+        pthread_mutex_lock(&other->lock);
+        other->priorities.most_pages =
+            catalog->budget->priority_bytes / max_u64(sharing, 1) / sizeof(struct priority_page);
+        pthread_mutex_unlock(&other->lock);
+    }
+    pthread_mutex_lock(&table->lock);
+    bool started = table_start_priorities(
+        table, (struct priority_source){load_priorities, catalog->store, table->id});
+    pthread_mutex_unlock(&table->lock);
+    return started;
+}

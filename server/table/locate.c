@@ -1,0 +1,122 @@
+#include "server/table/locate.h"
+
+#include <inttypes.h>
+
+#include "proto/row.h"
+
+struct search {
+    const struct schema *schema;
+    const struct wanted *wanted;
+    struct located *located;
+    uint64_t bytes_left;
+    uint64_t paged_rows;  /* from the start on, that some paged field is wanted for */
+    uint64_t paged_reach; /* rows whose paged fields fit a reply, even if they do not compress */
+};
+
+void located_free(struct located *located)
+{
+    buffer_free(&located->slices);
+    buffer_free(&located->flags);
+    buffer_free(&located->held_rows);
+}
+
+/* Returns the most bytes that the slice's paged rows can come to. */
+static uint64_t copy_held_rows(struct search *search, const struct stream *stream,
+                               const struct slice *slice)
+{
+    uint64_t bytes = 0;
+    for (uint32_t i = 0; i < search->schema->count; i++) {
+        const struct field *field = &search->schema->fields[i];
+        struct rows rows = field_is_paged(field) ? slice_wanted_rows(slice, search->wanted->rows[i])
+                                                 : (struct rows){0};
+        for (uint64_t position = field_next_kept(field, slice->first + rows.from);
+             position < slice->first + rows.to; position += field->every) {
+            const struct held_row *row = pages_find(search->schema, stream, i, position);
+            put_u32(&search->located->held_rows, row ? row->size : 0);
+            if (row)
+                put_bytes(&search->located->held_rows, row->bytes, row->size);
+            bytes += row ? row->size : field->bytes;
+        }
+    }
+    return bytes;
+}
+
+static void add_slices(struct search *search, const struct stream *stream, uint64_t start,
+                       uint64_t position, uint64_t end)
+{
+    while (position < end && search->bytes_left > 0) {
+        size_t index = stream_chunk_index(stream, position);
+        const struct chunk *chunk = deque_at(&stream->chunks, index);
+        uint64_t to = index + 1 < stream->chunks.count
+                          ? min_u64(deque_key(&stream->chunks, index + 1), end)
+                          : end;
+        if (position + search->paged_reach < start + search->paged_rows)
+            to = min_u64(to, position + search->paged_reach);
+        struct located_slice next = {
+            {stream->id,
+             chunk->first,
+             chunk->rows,
+             {(uint32_t)(position - chunk->first), (uint32_t)(to - chunk->first)},
+             start},
+            chunk->value->serial,
+            chunk->offset,
+            chunk->bytes};
+        put_bytes(&search->located->slices, &next, sizeof next);
+        uint64_t rows = to - position,
+                 bytes = chunk->bytes * rows / chunk->rows + sizeof next + rows;
+        uint8_t *flags = buffer_extend(&search->located->flags, rows);
+        if (flags)
+            stream_step_flags(stream, position, rows, flags);
+        if (search->paged_rows > 0)
+            bytes += copy_held_rows(search, stream, &next.slice);
+        search->bytes_left = excess(search->bytes_left, bytes);
+        position = to;
+    }
+}
+
+static struct search begin_search(const struct schema *schema, const struct wanted *wanted,
+                                  uint64_t bytes, struct located *located)
+{
+    struct search search = {schema, wanted, located, bytes};
+    uint64_t step_bytes = 1;
+    for (size_t i = 0; i < schema->count; i++) {
+        if (field_is_paged(&schema->fields[i]) && wanted->rows[i] > 0) {
+            search.paged_rows = max_u64(search.paged_rows, wanted->rows[i]);
+            step_bytes += schema->fields[i].bytes / schema->fields[i].every;
+        }
+    }
+    search.paged_reach = max_u64(bytes / step_bytes, 1);
+    buffer_clear(&located->slices);
+    buffer_clear(&located->flags);
+    buffer_clear(&located->held_rows);
+    return search;
+}
+
+replayd_status table_locate(const struct table *table, const struct read_request *request,
+                            uint64_t bytes, struct located *located, replayd_error *error)
+{
+    struct search search = begin_search(table->schema, &request->wanted, bytes, located);
+    uint64_t offset = request->offset;
+    for (struct span stretches = request->stretches; stretches.size > 0 && search.bytes_left > 0;
+         offset = 0) {
+        struct stretch stretch = stretch_take(&stretches);
+        uint64_t position = stretch.start - stretch.before + offset,
+                 end = stretch.start + stretch.rows;
+        if (stretches.failed || position >= end)
+            return FAIL(error, REPLAYD_INVALID, "the request is malformed");
+        const struct stream *stream = table_find_stream(table, stretch.stream);
+        if (stream && position >= stream->first && end <= stream->end)
+            add_slices(&search, stream, stretch.start, position, end);
+        else if (located->slices.size > 0)
+            break;
+        else
+            return FAIL(error, REPLAYD_NOT_FOUND,
+                        "table \"%s\" does not have steps %" PRIu64 " to %" PRIu64
+                        " of stream %016" PRIx64 "; %s",
+                        table->name, position, end - 1, stretch.stream,
+                        stream && position >= stream->first ? "the stream ends before that"
+                                                            : "they may have been evicted");
+    }
+    bool failed = located->slices.failed || located->flags.failed || located->held_rows.failed;
+    return failed ? FAIL_NO_MEMORY(error) : REPLAYD_OK;
+}

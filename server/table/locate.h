@@ -1,0 +1,35 @@
+/* From stretches of steps to the stored chunks and the held rows that have them. */
+#ifndef SERVER_TABLE_LOCATE_H
+#define SERVER_TABLE_LOCATE_H
+
+#include "server/table/table.h"
+
+struct located_slice {
+    struct slice slice;
+    uint64_t serial;        /* of the value that holds its chunk, */
+    uint32_t offset, bytes; /* and where in that */
+};
+
+struct located {
+    struct buffer slices; /* of struct located_slice */
+    struct buffer flags;  /* a byte for each of their rows */
+    /* For each of their rows of paged fields, field by field: a u32 size and the row if it is held,
+     * else a size of 0. */
+    struct buffer held_rows;
+};
+
+struct read_request {
+    struct wanted wanted;
+    uint32_t offset;       /* rows of the first stretch that the client has already */
+    struct span stretches; /* one or more */
+};
+
+/* Replaces `located` with the request's first slices: at least one, and about `bytes` of them. It
+ * stops before a stretch that is not all there, or if that is the first gives REPLAYD_NOT_FOUND.
+ * Call under the table's lock. */
+replayd_status table_locate(const struct table *table, const struct read_request *request,
+                            uint64_t bytes, struct located *located, replayd_error *error);
+
+void located_free(struct located *located);
+
+#endif

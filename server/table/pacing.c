@@ -1,0 +1,184 @@
+#include "server/table/pacing.h"
+
+#include <stdlib.h>
+
+#include "base/text.h"
+#include "server/table/table.h"
+
+/* What one writer may append and has not yet stored: its steps from `stored` up to `limit`. */
+struct grant {
+    struct list link;
+    uint64_t writer, session;
+    uint64_t stored, limit;
+};
+
+void pacing_init(struct pacing *pacing)
+{
+    *pacing = (struct pacing){0};
+    list_init(&pacing->grants);
+}
+
+static void set_grant(struct pacing *pacing, struct grant *grant, uint64_t stored, uint64_t limit)
+{
+    pacing->promised += excess(limit, stored) - excess(grant->limit, grant->stored);
+    grant->stored = stored;
+    grant->limit = limit;
+    if (stored >= limit) {
+        map_remove(&pacing->grants_by_writer, grant->writer);
+        list_remove(&grant->link);
+        free(grant);
+    }
+}
+
+void pacing_free(struct pacing *pacing)
+{
+    while (!list_is_empty(&pacing->grants))
+        free(LIST_POP(&pacing->grants, struct grant, link));
+    map_free(&pacing->grants_by_writer);
+}
+
+void pacing_stored(struct pacing *pacing, uint64_t writer, uint64_t steps)
+{
+    struct grant *grant = map_find(&pacing->grants_by_writer, writer);
+    if (grant)
+        set_grant(pacing, grant, max_u64(grant->stored, steps), grant->limit);
+}
+
+void pacing_end_session(struct pacing *pacing, uint64_t session)
+{
+    LIST_EACH (link, &pacing->grants) {
+        struct grant *grant = CONTAINER_OF(link, struct grant, link);
+        if (grant->session == session)
+            set_grant(pacing, grant, 0, 0);
+    }
+}
+
+static bool has_ratio(const struct table *table)
+{
+    return isfinite(table->settings.of[SAMPLES_PER_INSERT]);
+}
+
+bool pacing_applies(const struct table *table)
+{
+    return has_ratio(table) || (!table_evicts(table) && isfinite(table->settings.of[CAPACITY]));
+}
+
+/* Cuts `*steps` down to the room in a table that will hold `taken` without them. */
+static replayd_status fit_capacity(struct table *table, const struct admission *admission,
+                                   uint64_t taken, uint64_t *steps, replayd_error *error)
+{
+    uint64_t capacity = table_capacity(table),
+             room = table_evicts(table) ? UINT64_MAX : excess(capacity, taken);
+    bool refuses = table->settings.of[WHEN_FULL] == REPLAYD_FULL_ERROR;
+    table->pacing.blocked = room < admission->least;
+    *steps = min_u64(*steps, room);
+    if (room >= (refuses ? admission->most : admission->least))
+        return REPLAYD_OK;
+    return FAIL(error, refuses || admission->least > capacity ? REPLAYD_FULL : REPLAYD_TIMEOUT,
+                "table \"%s\" is full: it has room for %s more of its %s steps; %s", table->name,
+                text_count(room).text, text_count(capacity).text,
+                table->turns.is_queue ? "is a learner running?"
+                                      : "raise its capacity, or clear it");
+}
+
+/* Cuts `*steps` down to what the ratio allows, and credits them. The last row of a vector writer
+ * may overshoot, so that no tolerance is too small for it. */
+static replayd_status fit_ratio(struct table *table, const struct admission *admission,
+                                uint64_t taken, uint64_t *steps, replayd_error *error)
+{
+    struct pacing *pacing = &table->pacing;
+    double ratio = table->settings.of[SAMPLES_PER_INSERT];
+    uint64_t free_steps = excess((uint64_t)table->settings.of[MIN_SIZE], taken);
+    double slack = table->settings.of[TOLERANCE] - pacing->balance;
+    uint64_t allowed =
+        free_steps + (uint64_t)fmin(ceil(fmax(slack, 0) / ratio), (double)POSITION_LIMIT);
+    if (allowed == 0 && admission->least > 0 && !pacing->starved)
+        return FAIL(error, REPLAYD_TIMEOUT,
+                    "table \"%s\" is owed %s sampled steps at its samples_per_insert of %g; is a "
+                    "learner running?",
+                    table->name, text_count((uint64_t)pacing->balance).text, ratio);
+    *steps = clamp_u64(allowed, admission->least, *steps);
+    if (allowed > 0)
+        pacing->balance += ratio * (double)excess(*steps, free_steps);
+    else
+        pacing->starved = false; /* until a sampler has looked again */
+    return REPLAYD_OK;
+}
+
+static struct grant *find_grant(struct pacing *pacing, const struct admission *admission)
+{
+    struct grant *grant = map_find(&pacing->grants_by_writer, admission->writer);
+    if (grant)
+        return grant;
+    grant = calloc(1, sizeof *grant);
+    if (!grant || !map_add(&pacing->grants_by_writer, admission->writer, grant)) {
+        free(grant);
+        return NULL;
+    }
+    grant->writer = admission->writer;
+    list_push(&pacing->grants, &grant->link);
+    return grant;
+}
+
+replayd_status pacing_admit(struct table *table, uint64_t session,
+                            const struct admission *admission, uint64_t *limit,
+                            replayd_error *error)
+{
+    struct pacing *pacing = &table->pacing;
+    *limit = ADMITS_ALL;
+    if (!pacing_applies(table))
+        return REPLAYD_OK;
+    struct grant *grant = find_grant(pacing, admission);
+    if (!grant)
+        return FAIL_NO_MEMORY(error);
+    /* First take back what the writer was granted and did not use. */
+    bool paced = admission->paced && has_ratio(table);
+    if (paced)
+        pacing->balance -= table->settings.of[SAMPLES_PER_INSERT] *
+                           (double)excess(grant->limit, admission->appended);
+    uint64_t stored = max_u64(grant->stored, admission->confirmed);
+    uint64_t taken = table->totals.items + pacing->promised - excess(grant->limit, grant->stored) +
+                     excess(admission->appended, stored);
+    uint64_t steps = admission->most;
+    replayd_status status = fit_capacity(table, admission, taken, &steps, error);
+    if (status == REPLAYD_OK && paced)
+        status = fit_ratio(table, admission, taken, &steps, error);
+    if (status != REPLAYD_OK)
+        steps = 0;
+    *limit = admission->appended + steps;
+    grant->session = session;
+    set_grant(pacing, grant, stored, *limit);
+    return status;
+}
+
+replayd_status pacing_check_batch(const struct table *table, uint64_t steps, replayd_error *error)
+{
+    if (!has_ratio(table) || (double)steps <= table->settings.of[TOLERANCE])
+        return REPLAYD_OK;
+    return FAIL(error, REPLAYD_INVALID,
+                "table \"%s\" has a tolerance of %g sampled steps, too small for one batch of %s; "
+                "raise it with configure",
+                table->name, table->settings.of[TOLERANCE], text_count(steps).text);
+}
+
+replayd_status pacing_allow_draw(const struct table *table, uint64_t steps, replayd_error *error)
+{
+    const double *settings = table->settings.of;
+    if ((double)table->totals.items < settings[MIN_SIZE])
+        return FAIL(error, REPLAYD_TIMEOUT,
+                    "table \"%s\" has %s steps and a min_size of %s; is an actor running?",
+                    table->name, text_count(table->totals.items).text,
+                    text_count((uint64_t)settings[MIN_SIZE]).text);
+    if (has_ratio(table) && table->pacing.balance - (double)steps < -settings[TOLERANCE])
+        return FAIL(error, REPLAYD_TIMEOUT,
+                    "table \"%s\" has been sampled as much as its samples_per_insert of %g allows; "
+                    "is an actor running?",
+                    table->name, settings[SAMPLES_PER_INSERT]);
+    return REPLAYD_OK;
+}
+
+void pacing_charge(struct table *table, double steps)
+{
+    if (has_ratio(table))
+        table->pacing.balance -= steps;
+}

@@ -1,0 +1,48 @@
+/* Holding writers and samplers back: for a ratio, a minimum size, or a table that does not evict.
+ *
+ * Writers are held at the append, never at the insert. So whatever they have appended can always be
+ * stored, and a flush or a close never waits for a sampler. All is called under the table's lock.
+ */
+#ifndef SERVER_TABLE_PACING_H
+#define SERVER_TABLE_PACING_H
+
+#include "base/list.h"
+#include "base/map.h"
+#include "proto/wire.h"
+
+struct table;
+
+struct pacing {
+    struct list grants;
+    struct map grants_by_writer;
+    uint64_t promised; /* steps that have been admitted and are not yet stored */
+    double balance;    /* sampled steps that the ratio owes; negative if samplers are ahead */
+    bool starved;      /* the last draw found nothing, so more steps must come whatever the ratio */
+    bool blocked;      /* the last writer to ask found no room */
+};
+
+void pacing_init(struct pacing *pacing);
+void pacing_free(struct pacing *pacing);
+
+/* Whether writers have to ask. */
+bool pacing_applies(const struct table *table);
+
+/* Sets `*limit` to the total that the writer may append. REPLAYD_TIMEOUT means not yet. */
+replayd_status pacing_admit(struct table *table, uint64_t session,
+                            const struct admission *admission, uint64_t *limit,
+                            replayd_error *error);
+
+/* The writer's first `steps` have been stored. */
+void pacing_stored(struct pacing *pacing, uint64_t writer, uint64_t steps);
+void pacing_end_session(struct pacing *pacing, uint64_t session);
+
+/* Refuses a batch of `steps` that the ratio could never allow. */
+replayd_status pacing_check_batch(const struct table *table, uint64_t steps, replayd_error *error);
+
+/* REPLAYD_TIMEOUT if it does not allow them yet. */
+replayd_status pacing_allow_draw(const struct table *table, uint64_t steps, replayd_error *error);
+
+/* Charges sampled steps, or with a negative number refunds them. */
+void pacing_charge(struct table *table, double steps);
+
+#endif

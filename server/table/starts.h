@@ -1,0 +1,43 @@
+/* Which of a stream's steps can start a window or a transition, and what each then covers. */
+#ifndef SERVER_TABLE_STARTS_H
+#define SERVER_TABLE_STARTS_H
+
+#include "proto/sampling.h"
+#include "server/table/stream.h"
+
+/* A request's shape, with what its table adds. */
+struct start_rule {
+    struct shape shape;
+    /* In a terminated episode with no final row, the last row starts a transition too. Not so if a
+     * reward comes with the next observation, as there is none. */
+    bool last_row_acts;
+};
+
+bool start_rules_equal(const struct start_rule *a, const struct start_rule *b);
+
+/* The multiples of the stride in [from, to); `from` is one. */
+struct starts {
+    uint64_t from, to;
+};
+
+/* A stream's ends cut it into segments: the first may have lost its head, and the last is open. For
+ * windows that cross episodes there is only one. */
+size_t segment_count(const struct start_rule *rule, const struct stream *stream);
+struct starts segment_starts(const struct start_rule *rule, const struct stream *stream,
+                             size_t segment);
+uint64_t starts_count(const struct start_rule *rule, struct starts starts);
+
+/* The next run of starts in [position, limit); empty if there is none. */
+struct starts starts_from(const struct start_rule *rule, const struct stream *stream,
+                          uint64_t position, uint64_t limit);
+
+/* The first row of the segment that holds `position`, or the end of the stream. */
+uint64_t segment_first(const struct start_rule *rule, const struct stream *stream,
+                       uint64_t position);
+
+/* The row after the segment that holds `position`; UINT64_MAX if that is the open one. */
+uint64_t segment_end(const struct start_rule *rule, const struct stream *stream, uint64_t position);
+
+struct draw start_draw(const struct start_rule *rule, const struct stream *stream, uint64_t start);
+
+#endif
