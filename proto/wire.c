@@ -95,7 +95,6 @@ void admission_put(struct buffer *out, const struct admission *admission)
 {
     put_u64(out, admission->writer);
     put_u64(out, admission->appended);
-    put_u64(out, admission->confirmed);
     put_u64(out, admission->least);
     put_u64(out, admission->most);
     put_u8(out, admission->paced);
@@ -106,11 +105,10 @@ struct admission admission_take(struct span *in)
     struct admission admission;
     admission.writer = take_u64(in);
     admission.appended = take_u64(in);
-    admission.confirmed = take_u64(in);
     admission.least = take_u64(in);
     admission.most = take_u64(in);
     admission.paced = take_bool(in);
-    in->failed |= admission.confirmed > admission.appended || admission.appended > INT64_MAX ||
-                  admission.least > admission.most || admission.most > POSITION_LIMIT;
+    in->failed |= admission.appended > INT64_MAX || admission.least > admission.most ||
+                  admission.most > POSITION_LIMIT;
     return admission;
 }

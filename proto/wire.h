@@ -104,7 +104,7 @@ enum {
 /* A writer asks to append more steps. Its counts are totals, so asking again does no harm. */
 struct admission {
     uint64_t writer; /* random */
-    uint64_t appended, confirmed;
+    uint64_t appended;
     uint64_t least, most; /* of further steps */
     bool paced;
 };

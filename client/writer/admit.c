@@ -6,9 +6,8 @@
 static struct buffer admission_request(const replayd_writer *writer, uint64_t least, uint64_t most)
 {
     struct buffer request = table_request(writer->table);
-    admission_put(&request,
-                  &(struct admission){writer->id, writer->appended_steps, writer->confirmed_steps,
-                                      least, most, writer->options.paced});
+    admission_put(&request, &(struct admission){writer->id, writer->appended_steps, least, most,
+                                                writer->options.paced});
     return request;
 }
 

@@ -233,6 +233,7 @@ static bool publish_chunk(const struct staged *staged)
         return true;
     }
     table_set_owner(table, staged->stream, staged->owner);
+    staged->stream->closed = staged->owner == 0;
     return table_append(table, staged->stream, &staged->content.head, chunk);
 }
 

@@ -49,7 +49,7 @@ static replayd_status check_possible(const struct table *table, const struct dra
     rows += excess(request->count, 1) * min_u64(request->advance, rows);
     if (request->order == REPLAYD_ORDER_FIFO && rows - request->shape.history > capacity)
         return FAIL(error, REPLAYD_INVALID,
-                    "a batch needs %s steps at once from the queue \"%s\", whose capacity is %s",
+                    "a batch needs %s steps at once from table \"%s\", whose capacity is %s",
                     text_count(rows).text, table->name, text_count(capacity).text);
     return pacing_check_batch(table, draw_request_steps(request), error);
 }
@@ -105,7 +105,7 @@ static replayd_status draw_from_queue(struct table *table, const struct start_ru
     if (ready == request->count)
         return REPLAYD_OK;
     return FAIL(error, REPLAYD_TIMEOUT,
-                "the queue \"%s\" has %s of the %s %ss that a batch needs; %s", table->name,
+                "table \"%s\" has %s of the %s new %ss that a batch needs; %s", table->name,
                 text_count(ready).text, text_count(request->count).text, noun(request),
                 table->pacing.blocked ? "it is full all the same, so raise its capacity"
                                       : "is an actor running?");

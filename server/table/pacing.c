@@ -115,6 +115,8 @@ static struct grant *find_grant(struct pacing *pacing, const struct admission *a
         free(grant);
         return NULL;
     }
+    /* Its earlier grants have ended, so their steps are stored. */
+    grant->stored = admission->appended;
     grant->writer = admission->writer;
     list_push(&pacing->grants, &grant->link);
     return grant;
@@ -136,9 +138,8 @@ replayd_status pacing_admit(struct table *table, uint64_t session,
     if (paced)
         pacing->balance -= table->settings.of[SAMPLES_PER_INSERT] *
                            (double)excess(grant->limit, admission->appended);
-    uint64_t stored = max_u64(grant->stored, admission->confirmed);
     uint64_t taken = table->totals.items + pacing->promised - excess(grant->limit, grant->stored) +
-                     excess(admission->appended, stored);
+                     excess(admission->appended, grant->stored);
     uint64_t steps = admission->most;
     replayd_status status = fit_capacity(table, admission, taken, &steps, error);
     if (status == REPLAYD_OK && paced)
@@ -147,7 +148,7 @@ replayd_status pacing_admit(struct table *table, uint64_t session,
         steps = 0;
     *limit = admission->appended + steps;
     grant->session = session;
-    set_grant(pacing, grant, stored, *limit);
+    set_grant(pacing, grant, grant->stored, *limit);
     return status;
 }
 

@@ -29,6 +29,7 @@ struct stream {
     uint64_t first, end;
     uint64_t promised_end; /* `end`, once the commit under way has landed */
     uint64_t owner;        /* the session that writes it; 0 if that has gone */
+    bool closed;           /* its writer has said that it is done; not stored */
     struct deque chunks;   /* of struct chunk */
     struct deque ends;     /* of episode_end, none before `first` */
     size_t pieces;         /* how many of the chunks are in the journal */

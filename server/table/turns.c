@@ -40,8 +40,7 @@ static bool find_candidate(const struct start_rule *rule, enum cursor cursor,
     if (starts.to == 0)
         return false;
     candidate->start = starts.from;
-    candidate->arrival =
-        stream_arrival(stream, min_u64(starts.from + rule->shape.length, stream->end) - 1);
+    candidate->arrival = stream_arrival(stream, starts.from);
     return true;
 }
 
@@ -153,9 +152,9 @@ void turns_free_consumed(struct table *table)
     for (size_t slot = 0; slot < table->streams.count; slot++) {
         struct candidate candidate = {table_stream_at(table, slot)};
         struct stream *stream = candidate.stream;
-        /* A tail too short to draw is kept in case its writer comes back, until room is needed. */
+        /* A tail too short to draw is kept if its writer may come back, until room is needed. */
         bool is_spent = !find_candidate(&turns->rule, CURSOR_FIFO, &candidate) && !stream->owner &&
-                        table->pacing.blocked;
+                        (stream->closed || table->pacing.blocked);
         stream->needed_from = is_spent ? UINT64_MAX : stream->cursors[CURSOR_FIFO];
     }
     size_t count;
