@@ -104,9 +104,8 @@ static replayd_status draw_from_queue(struct table *table, const struct start_ru
     uint32_t ready = turns_draw_fifo(table, rule, session, request, draws);
     if (ready == request->count)
         return REPLAYD_OK;
-    return FAIL(error, REPLAYD_TIMEOUT,
-                "table \"%s\" has %s of the %s new %ss that a batch needs; %s", table->name,
-                text_count(ready).text, text_count(request->count).text, noun(request),
+    return FAIL(error, REPLAYD_TIMEOUT, "table \"%s\" has %s of the %s %ss that a batch needs; %s",
+                table->name, text_count(ready).text, text_count(request->count).text, noun(request),
                 table->pacing.blocked ? "it is full all the same, so raise its capacity"
                                       : "is an actor running?");
 }

@@ -40,7 +40,9 @@ static bool find_candidate(const struct start_rule *rule, enum cursor cursor,
     if (starts.to == 0)
         return false;
     candidate->start = starts.from;
-    candidate->arrival = stream_arrival(stream, starts.from);
+    /* It is as old as the last row that it needed. */
+    candidate->arrival =
+        stream_arrival(stream, min_u64(starts.from + rule->shape.length, stream->end) - 1);
     return true;
 }
 
