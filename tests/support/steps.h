@@ -14,6 +14,23 @@ struct step {
 
 void step_make(struct step *step, int64_t number);
 
+/* options.fields = NAMES("frame", "number"), which lasts to the end of the block */
+#define NAMES(...)                                                                                 \
+    ((replayd_names){(const char *const[]){__VA_ARGS__},                                           \
+                     sizeof((const char *[]){__VA_ARGS__}) / sizeof(const char *)})
+#define ALL_FIELDS ((replayd_names){0})
+
+/* A step's id as a value. An array of them is what the library takes. */
+struct id {
+    uint8_t bytes[REPLAYD_ID_BYTES];
+};
+
+/* The id of the step at `position` in the same stream. */
+struct id id_at(struct id id, int64_t position);
+
+/* Those of `count` steps from `position` on; free them. */
+uint8_t *ids_from(struct id id, int64_t position, int64_t count);
+
 /* A server, a client and the table "train". */
 struct rig {
     struct test_server server;
@@ -22,14 +39,27 @@ struct rig {
 };
 
 /* rig_start(&rig, capacity, "--flag", "value"), or with NULL for no flags */
-#define rig_start(rig, capacity, ...)                                                              \
-    rig_start_with(rig, capacity, (const char *const[]){__VA_ARGS__, NULL})
-void rig_start_with(struct rig *rig, int64_t capacity, const char *const *flags);
+#define rig_start(rig, capacity, ...) rig_start_table(rig, table_options(capacity), __VA_ARGS__)
+#define rig_start_table(rig, options, ...)                                                         \
+    rig_start_with(rig, options, (const char *const[]){__VA_ARGS__, NULL})
+void rig_start_with(struct rig *rig, replayd_table_options options, const char *const *flags);
+
+replayd_table_options table_options(int64_t capacity);
+
+/* Opens the table through a new client, of a server that is running. */
+void rig_connect(struct rig *rig, replayd_table_options options);
+void rig_disconnect(struct rig *rig);
 
 /* Closes the handles and stops the server. The rig can be started again, on the same store. */
 void rig_stop(struct rig *rig);
 
+/* Restarts the server with no flags. The handles stay open. */
+void rig_kill_and_restart(struct rig *rig);
+
 replayd_stats rig_stats(const struct rig *rig);
+
+/* Checks nothing in a build with a sanitizer, whose own memory would count. */
+void assert_within_ram_budget(const struct rig *rig);
 
 /* With no automatic flush. */
 replayd_writer *rig_writer(const struct rig *rig);
@@ -38,9 +68,39 @@ replayd_writer *rig_writer(const struct rig *rig);
 void write_steps(replayd_writer *writer, int64_t first, int64_t last);
 void write_episode(replayd_writer *writer, int64_t first, int64_t last, replayd_ending ending);
 
+/* Writes one terminated episode as a stream of its own, and returns the id of its first step. */
+struct id rig_write_stream(const struct rig *rig, int64_t first, int64_t last);
+
+/* The id of the first step of the last whole episode. It does not count as sampling. */
+struct id rig_newest_episode(const struct rig *rig);
+
+/* Appends steps that have no frame, for tables of very many. */
+void write_numbers(replayd_writer *writer, int64_t first, int64_t last);
+
+/* A writer whose calls soon give up, so that a test can see it held back. A slow machine makes them
+ * give up too, so the steps that must go in are written by insisting. */
+replayd_writer *rig_impatient_writer(const struct rig *rig);
+replayd_status try_step(replayd_writer *writer, int64_t number);
+void insist_on_steps(replayd_writer *writer, int64_t first, int64_t last); /* and on a flush */
+
 /* Seeded, and with no prefetch, so that each batch shows the table as it is then. */
 replayd_sampler_options window_options(int64_t batch_size, int64_t length);
+replayd_sampler_options transition_options(int64_t batch_size, int64_t n_step); /* of "number" */
 replayd_sampler *rig_sampler(const struct rig *rig, replayd_sampler_options options);
+
+replayd_batch *next_batch(replayd_sampler *sampler);
+
+/* One batch, from a sampler of its own. */
+replayd_batch *rig_draw(const struct rig *rig, replayd_sampler_options options);
+
+/* How asking for one ends. */
+replayd_status try_batch(replayd_table *table, replayd_sampler_options options);
+
+/* Checks that the server has no such batch to give, and that the timeout's message has `text`. */
+void assert_no_batch(replayd_table *table, replayd_sampler_options options, const char *text);
+
+/* One window, read by id. */
+replayd_batch *rig_read(const struct rig *rig, struct id first, int64_t length);
 
 /* The next batch, checked: each window's numbers are consecutive, and each frame is its step's. */
 replayd_batch *next_checked(replayd_sampler *sampler);
@@ -51,6 +111,24 @@ replayd_batch *rig_batch(const struct rig *rig, replayd_sampler_options options)
 size_t batch_steps(const replayd_batch *batch);
 const int64_t *batch_numbers(const replayd_batch *batch);
 const bool *batch_flags(const replayd_batch *batch, replayd_info info);
+const float *batch_floats(const replayd_batch *batch, replayd_info info);
+struct id batch_id(const replayd_batch *batch, size_t step);
+const void *batch_data(const replayd_batch *batch, const char *name);
+const void *batch_next_data(const replayd_batch *batch, const char *name);
+
+/* Checks that `frame` is that of step `number`. */
+void assert_frame(const void *frame, int64_t number);
+
+/* assert_shape(array, 16, 65) */
+#define assert_shape(array, ...)                                                                   \
+    do {                                                                                           \
+        const int64_t expected_shape[] = {__VA_ARGS__};                                            \
+        assert_int_equal((array)->rank, sizeof expected_shape / sizeof(int64_t));                  \
+        assert_memory_equal((array)->shape, expected_shape, sizeof expected_shape);                \
+    } while (0)
+
+/* Checks that two numbers agree as far as float32 and a few roundings allow. NaN never does. */
+void assert_close(double actual, double expected);
 
 /* Checks that the table holds the steps `first` to `last` of one stream, and no others. */
 void assert_holds(const struct rig *rig, int64_t first, int64_t last);

@@ -1,6 +1,9 @@
 add_library(test_steps STATIC ../support/steps.c)
-target_link_libraries(test_steps PUBLIC test_support replayd)
+target_link_libraries(test_steps PUBLIC test_support replayd m)
 
-foreach(name bad_input crowd limits restart starting windows writer)
+foreach(name bad_input crowd fairness limits model pacing packing priorities queues reading
+             refusals restart starting transitions updates windows writer)
   replayd_test(${name} LINK test_steps LABELS threads)
 endforeach()
+
+target_sources(model_test PRIVATE model.c model_check.c)

@@ -118,23 +118,13 @@ TEST(a_conflicting_or_impossible_table_is_refused)
     assert_holds(&rig, 0, 39);
 }
 
-static replayd_status try_batch(replayd_table *table, replayd_sampler_options options)
-{
-    replayd_sampler *sampler;
-    replayd_batch *batch = NULL;
-    replayd_status status = replayd_sampler_open(table, &options, &sampler, &test_error);
-    if (status == REPLAYD_OK)
-        status = replayd_sampler_next(sampler, NULL, &batch, &test_error);
-    replayd_batch_release(batch, NULL);
-    replayd_sampler_close(sampler);
-    return status;
-}
-
 TEST(an_impossible_batch_is_refused)
 {
     assert_fails(try_batch(rig.table, window_options(2500, 2500)), REPLAYD_INVALID,
                  "a batch of 2500x2500 needs 17.6 GB, over the limit of 8 GB");
     assert_fails(try_batch(rig.table, window_options(INT64_MAX, INT64_MAX)), REPLAYD_INVALID,
+                 "batch_size must be at most");
+    assert_fails(try_batch(rig.table, window_options(INT32_MAX, INT32_MAX)), REPLAYD_INVALID,
                  "limit");
     assert_fails(try_batch(rig.table, window_options(0, 1)), REPLAYD_INVALID, "batch_size must be");
     assert_fails(try_batch(rig.table, window_options(1, 101)), REPLAYD_INVALID, "capacity is 100");
@@ -145,29 +135,19 @@ TEST(an_impossible_batch_is_refused)
     options.timeout_seconds = NAN;
     assert_fails(try_batch(rig.table, options), REPLAYD_INVALID, "timeout");
     options = window_options(1, 1);
-    options.fields = (const char *const[]){"image"};
-    options.field_count = 1;
+    options.fields = NAMES("image");
     assert_fails(try_batch(rig.table, options), REPLAYD_INVALID, "\"image\" is not in the table");
-}
-
-static void assert_timeout_says(replayd_table *table, int64_t length, const char *text)
-{
-    replayd_sampler_options options = window_options(1, length);
-    options.timeout_seconds = 0.02;
-    replayd_status status;
-    /* On a slow machine the server's answer may take longer than that. */
-    while ((status = try_batch(table, options)) && strstr(test_error.message, "still on its way"))
-        options.timeout_seconds *= 2;
-    assert_fails(status, REPLAYD_TIMEOUT, text);
 }
 
 TEST(a_timeout_says_what_the_table_has_and_needs)
 {
-    assert_timeout_says(rig.table, 65, "table \"train\" has 40 steps and a window needs 65");
-    assert_timeout_says(rig.table, 30, "no episode has the 30 that a window needs");
+    assert_no_batch(rig.table, window_options(1, 65),
+                    "table \"train\" has 40 steps and a window needs 65");
+    assert_no_batch(rig.table, window_options(1, 30), "no episode has the 30 that a window needs");
     replayd_table *empty;
     assert_ok(replayd_table_open(rig.client, "empty", NULL, &empty, &test_error));
-    assert_timeout_says(empty, 3, "has 0 steps and a window needs 3; is an actor running?");
+    assert_no_batch(empty, window_options(1, 3),
+                    "has 0 steps and a window needs 3; is an actor running?");
     replayd_table_close(empty);
 }
 

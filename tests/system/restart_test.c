@@ -7,12 +7,6 @@
 #include "base/random.h"
 #include "tests/support/steps.h"
 
-static void kill_and_restart(struct rig *rig)
-{
-    test_server_kill(&rig->server);
-    assert_true(test_server_try_start(&rig->server, NULL));
-}
-
 TEST(a_reopened_table_has_its_steps_limits_and_counters)
 {
     struct rig rig = {0};
@@ -47,11 +41,11 @@ TEST(clearing_and_a_lower_capacity_are_durable_when_they_return)
     assert_ok(replayd_table_configure(rig.table, &options, &test_error));
     options.capacity = 1000;
     assert_ok(replayd_table_configure(rig.table, &options, &test_error));
-    kill_and_restart(&rig);
+    rig_kill_and_restart(&rig);
     assert_holds(&rig, 70, 99);
     assert_int_equal(rig_stats(&rig).capacity, 1000);
     assert_ok(replayd_table_clear(rig.table, &test_error));
-    kill_and_restart(&rig);
+    rig_kill_and_restart(&rig);
     assert_int_equal(rig_stats(&rig).items, 0);
     write_steps(writer, 100, 109);
     assert_ok(replayd_writer_close(writer, &test_error)); /* its last chunk spans cleared rows */
@@ -79,7 +73,7 @@ TEST(a_writer_and_a_sampler_carry_on_through_kills_with_no_gap_or_duplicate)
         next += count;
         if (round % 2)
             assert_ok(replayd_writer_flush(writer, &test_error));
-        kill_and_restart(&rig);
+        rig_kill_and_restart(&rig);
         if (round % 2)
             assert_holds(&rig, next > 700 ? next - 700 : 0, next - 1);
         replayd_batch_release(next_checked(sampler), NULL);

@@ -129,8 +129,7 @@ TEST(a_subset_of_fields_is_fetched_alone_and_missing_final_fields_are_zero)
                                          &test_error));
     assert_ok(replayd_writer_close(writer, &test_error));
     replayd_sampler_options options = window_options(1, 3);
-    options.fields = (const char *const[]){"number"};
-    options.field_count = 1;
+    options.fields = NAMES("number");
     replayd_sampler *sampler = rig_sampler(&rig, options);
     replayd_batch *batch;
     assert_ok(replayd_sampler_next(sampler, NULL, &batch, &test_error));
