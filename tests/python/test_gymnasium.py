@@ -1,4 +1,6 @@
+import copy
 import itertools
+import multiprocessing
 
 import gymnasium
 import numpy as np
@@ -110,6 +112,32 @@ def test_reset_and_close_truncate_and_keep_the_last_observation(table):
             for _ in range(steps):
                 env.step(0)
     assert episodes(table, "observation") == [([0, 1, 2], "truncated"), ([20, 21], "truncated")]
+
+
+def play_and_close(env):
+    with env:
+        env.reset()
+        env.step(0)
+
+
+def play_in_a_fork(env):
+    child = multiprocessing.get_context("fork").Process(target=play_and_close, args=[env])
+    child.start()
+    child.join()
+
+
+def play_a_copy(env):
+    play_and_close(copy.deepcopy(env))
+
+
+@pytest.mark.parametrize("play", [play_in_a_fork, play_a_copy])
+def test_an_episode_under_way_is_left_to_the_environment_that_began_it(table, play):
+    with RecordEpisodes(Counter(5), table) as env:
+        env.reset()
+        env.step(0)
+        play(env)
+        env.step(0)
+    assert episodes(table, "observation") == [([0, 1, 2], "truncated"), ([10, 11], "truncated")]
 
 
 def test_the_step_that_an_autoreset_takes_is_no_transition(table):

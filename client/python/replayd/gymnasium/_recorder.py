@@ -1,5 +1,7 @@
 """Turning the resets and steps of some environments into rows and episodes."""
 
+import os
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,6 +23,7 @@ class Recorder:
         self._observations: Fields = {}
         self._acting = np.zeros(count, bool)  # its observation awaits an action
         self._open = np.zeros(count, bool)  # its episode has rows, and no end yet
+        self._opened_by = self._identity()
         self._in_step = False
 
     def start(self, observations: Fields, mask: Mask) -> None:
@@ -43,7 +46,7 @@ class Recorder:
         if self._acting.any():
             self._writer.append(self._observations | outcome, mask=self._acting)
         self._observations = reached
-        self._open = self._acting
+        self._open, self._opened_by = self._acting, self._identity()
         self._acting = ~(terminated | truncated)
         if not self._acting.all():
             for final, mask in ((reached, has_final), (None, ~has_final)):
@@ -53,6 +56,9 @@ class Recorder:
 
     def cut(self, mask: Mask) -> None:
         """Ends the episodes in `mask` where they stand."""
+        if self._opened_by != self._identity():
+            # Forked or copied: this writer has streams of its own, with no rows yet.
+            self._open = ~self._all
         if self._in_step:
             # The last step raised, perhaps after the environments had moved on. Ending all their
             # episodes loses a row, where carrying on would hide a gap.
@@ -64,6 +70,9 @@ class Recorder:
     def close(self) -> None:
         with self._writer:
             self.cut(self._all)
+
+    def _identity(self) -> tuple[int, int]:
+        return os.getpid(), id(self._writer)
 
     def _end(self, ending: Ending, final: Fields | None, mask: Mask) -> None:
         mask = mask & self._open
