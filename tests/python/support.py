@@ -34,6 +34,20 @@ def is_whole(batch):
     return (np.diff(k) == 1).all() and (image == k[..., None, None]).all()
 
 
+def short_episode(table, ending):
+    """Observations 0, 1, 2 with rewards 1, 2, 4, and then the final observation 3."""
+    with table.writer() as writer:
+        writer.extend({"observation": [0, 1, 2], "reward": [1.0, 2.0, 4.0]})
+        writer.end_episode(ending, final={"observation": 3})
+    return table
+
+
+def all_ids(table):
+    """Of a table that has one episode, in order."""
+    [episode] = table.episodes()
+    return episode.ids
+
+
 def round_trip(table, *steps):
     """Appends the steps to an empty table, and returns its fields, time first."""
     with table.writer() as writer:

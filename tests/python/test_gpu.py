@@ -8,7 +8,7 @@ import pytest
 
 import replayd
 from stand_in import Stream, export_from_host, tensor_in
-from support import FLAGS, NUMPY_DTYPES, fill, in_new_process, round_trip
+from support import FLAGS, NUMPY_DTYPES, fill, in_new_process, round_trip, short_episode
 
 pytestmark = pytest.mark.usefixtures("stand_in_gpu")
 
@@ -38,6 +38,23 @@ def test_numpy_understands_the_capsules_of_every_dtype(table):
     values = np.arange(12).reshape(3, 4)
     round_trip(table, {dtype: values.astype(dtype) for dtype in NUMPY_DTYPES})
     in_new_process(check_numpy_reads, table)
+
+
+def check_transitions(table):
+    export_from_host()
+    options = {"n_step": 2, "stack": 2, "order": "prioritized", "seed": 0}
+    expected = next(table.transitions(8, **options))
+    batch = next(table.transitions(8, **options, device="cuda:0"))
+    pairs = [(batch.next["observation"], expected.next["observation"])]
+    for name in ("discount", "weights", "probabilities"):
+        pairs.append((getattr(batch, name), getattr(expected, name)))
+    for array, host in pairs:
+        assert array.device == "cuda:0"
+        np.testing.assert_array_equal(np.from_dlpack(array), host, strict=True)
+
+
+def test_successors_discounts_and_weights_are_on_the_gpu(new_table):
+    in_new_process(check_transitions, short_episode(new_table(prioritized=True), "truncated"))
 
 
 def check_stalled_consumer(table):

@@ -9,7 +9,11 @@ import pytest
 import replayd
 from support import fill, run_python
 
-EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
+EXAMPLES = [
+    path
+    for path in sorted((Path(__file__).parents[2] / "examples").glob("*.py"))
+    if "import torch" not in path.read_text()  # those are among the frameworks' tests
+]
 
 
 def test_the_version_is_the_librarys():

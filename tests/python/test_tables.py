@@ -27,6 +27,50 @@ def test_reopening_refuses_what_conflicts(client, new_table):
     assert len(client.table(name)) == 100
 
 
+@pytest.mark.parametrize(
+    ("name", "other"),
+    [
+        ("mutable", []),
+        ("sparse", ["k"]),
+        ("keep_every", 3),
+        ("reward_timing", "after_action"),
+        ("prioritized", False),
+        ("alpha", 0),
+        ("when_full", "evict"),
+        ("min_size", 0),
+        ("samples_per_insert", math.inf),
+        ("tolerance", 1),
+    ],
+)
+def test_each_option_is_kept_and_a_conflict_is_named(client, new_table, name, other):
+    options = {
+        "mutable": ["k"],
+        "sparse": ["image"],
+        "keep_every": 2,
+        "reward_timing": "with_observation",
+        "prioritized": True,
+        "alpha": 0.5,
+        "when_full": "wait",
+        "min_size": 1e3,
+        "samples_per_insert": 0.5,
+        "tolerance": 100,
+    }
+    table = new_table(**options)
+    client.table(table.name)
+    client.table(table.name, **options)
+    with pytest.raises(replayd.InvalidError, match=name):
+        client.table(table.name, **{name: other})
+
+
+@pytest.mark.parametrize(
+    "option",
+    [{"mutable": "k"}, {"when_full": "drop"}, {"alpha": -1}, {"min_size": -1}, {"tolerance": -1}],
+)
+def test_a_bad_option_is_refused_by_name(new_table, option):
+    with pytest.raises(replayd.InvalidError, match=next(iter(option))):
+        new_table(**option)
+
+
 def test_declared_fields_may_be_nested(new_table):
     table = new_table(fields={"obs": {"rgb": (np.uint8, [4, 4])}, "action": (int, 2)})
     assert table.fields == {"action": (np.int64, (2,)), "obs/rgb": (np.uint8, (4, 4))}

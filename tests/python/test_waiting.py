@@ -5,6 +5,7 @@ import math
 import signal
 import sys
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -43,7 +44,7 @@ def on_signal_in_library(handler):
 
 
 def is_waiting(thread):
-    """Whether `thread` rests on one instruction of replayd's, while it lets this thread run."""
+    """Whether `thread` rests on one instruction inside replayd, while it lets this thread run."""
 
     def position():
         frame = sys._current_frames()[thread]
@@ -51,7 +52,8 @@ def is_waiting(thread):
 
     before = position()
     threading.Event().wait(0.1)
-    return before == position() and before[0].f_globals["__name__"].startswith("replayd.")
+    modules = [frame.f_globals["__name__"] for frame, _ in traceback.walk_stack(before[0])]
+    return before == position() and any(name.startswith("replayd.") for name in modules)
 
 
 @contextlib.contextmanager
@@ -129,6 +131,16 @@ def test_ctrl_c_interrupts_a_wait_for_room_and_appends_nothing(server, new_table
                 writer.append({"k": 1})
         writer.append({"k": 2})
     assert episodes(table, "k") == [([0, 2], "truncated")]
+
+
+def test_ctrl_c_interrupts_a_close_that_waits_for_updates(server, new_table):
+    table = fill(new_table(prioritized=True))
+    ids = next(table.episodes()).ids
+    table.flush()
+    with frozen(server):
+        table.update_priorities(ids, np.ones(len(ids)))
+        with ctrl_c():
+            table.close()
 
 
 def test_a_close_that_cannot_flush_says_so(server, table):

@@ -105,6 +105,11 @@ def test_a_bad_ending_lists_the_good_ones(table):
         writer.end_episode("done")
 
 
+def test_a_final_row_alone_is_no_episode(table):
+    with table.writer() as writer, pytest.raises(replayd.InvalidError, match="episode"):
+        writer.end_episode("truncated", final={"k": 1})
+
+
 def test_a_writer_that_is_dropped_flushes(table):
     table.writer(flush_seconds=math.inf).append({"k": 1})
     assert len(table) == 1

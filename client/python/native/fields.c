@@ -27,22 +27,25 @@ static bool read_field(PyObject *tuple, replayd_array *field)
     return true;
 }
 
-replayd_array *fields_read(PyObject *tuple, size_t *count)
+int fields_read(PyObject *tuple, void *table_options)
 {
-    Py_ssize_t size = PyTuple_Size(tuple);
-    if (size < 0)
-        return NULL;
-    *count = (size_t)size;
-    replayd_array *fields = PyMem_Calloc(*count, sizeof *fields);
-    if (!fields)
-        return (replayd_array *)PyErr_NoMemory();
-    for (Py_ssize_t i = 0; i < size; i++) {
-        if (!read_field(PyTuple_GetItem(tuple, i), &fields[i])) {
-            PyMem_Free(fields);
-            return NULL;
-        }
+    replayd_table_options *options = table_options;
+    if (tuple == Py_None)
+        return true;
+    Py_ssize_t count = PyTuple_Size(tuple);
+    if (count < 0)
+        return false;
+    replayd_array *fields = PyMem_Calloc((size_t)count, sizeof *fields);
+    if (!fields) {
+        PyErr_NoMemory();
+        return false;
     }
-    return fields;
+    options->fields = fields;
+    options->field_count = (size_t)count;
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (!read_field(PyTuple_GetItem(tuple, i), &fields[i]))
+            return false;
+    return true;
 }
 
 PyObject *field_describe(const replayd_array *field)

@@ -4,8 +4,9 @@
 
 #include "native.h"
 
-/* From a tuple of them, which keeps the names. Free the result with PyMem_Free. */
-replayd_array *fields_read(PyObject *tuple, size_t *count);
+/* An "O&" converter from a tuple of them, which keeps the names, to the `fields` of a table's
+ * options. None leaves those unset. Free them with PyMem_Free whatever the result. */
+int fields_read(PyObject *tuple, void *table_options);
 
 PyObject *field_describe(const replayd_array *field);
 

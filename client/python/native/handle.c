@@ -56,10 +56,10 @@ bool call_end(struct call *call, replayd_status status)
     if (call->handle)
         call->handle->calls--;
 
+    if (PyErr_Occurred())
+        return false; /* a signal handler raised; a close that it interrupted has no status */
     if (status == REPLAYD_OK)
         return true;
-    if (PyErr_Occurred())
-        return false; /* a signal handler raised */
     if (status == REPLAYD_INTERRUPTED && call->handle)
         raise_closed(call->handle);
     else

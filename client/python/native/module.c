@@ -26,15 +26,40 @@ static PyObject *dtype_codes(void)
     return codes;
 }
 
-#define ADD_NUMBER(module, name) add_constant(module, #name, PyLong_FromLongLong(REPLAYD_##name))
+#define NUMBER(name) #name, REPLAYD_##name
+
+static const struct {
+    const char *name;
+    int64_t value;
+} numbers[] = {
+    {NUMBER(UNSET)},
+    {NUMBER(UNLIMITED)},
+    {NUMBER(ID_BYTES)},
+    {NUMBER(COMPRESSION_AUTO)},
+    {NUMBER(COMPRESSION_BEST)},
+    {NUMBER(COMPRESSION_FAST)},
+    {NUMBER(TERMINATED)},
+    {NUMBER(TRUNCATED)},
+    {NUMBER(FULL_EVICT)},
+    {NUMBER(FULL_WAIT)},
+    {NUMBER(FULL_ERROR)},
+    {NUMBER(REWARD_AFTER_ACTION)},
+    {NUMBER(REWARD_WITH_OBSERVATION)},
+    {NUMBER(ORDER_UNIFORM)},
+    {NUMBER(ORDER_PRIORITIZED)},
+    {NUMBER(ORDER_ONLINE)},
+    {NUMBER(ORDER_FIFO)},
+    {NUMBER(PADDING_REPEAT)},
+    {NUMBER(PADDING_ZERO)},
+};
 
 static bool add_constants(PyObject *module)
 {
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(numbers); i++)
+        if (!add_constant(module, numbers[i].name, PyLong_FromLongLong(numbers[i].value)))
+            return false;
     return add_constant(module, "VERSION", PyUnicode_FromString(replayd_version())) &&
-           add_constant(module, "DTYPES", dtype_codes()) && ADD_NUMBER(module, UNSET) &&
-           ADD_NUMBER(module, UNLIMITED) && ADD_NUMBER(module, COMPRESSION_AUTO) &&
-           ADD_NUMBER(module, COMPRESSION_BEST) && ADD_NUMBER(module, COMPRESSION_FAST) &&
-           ADD_NUMBER(module, TERMINATED) && ADD_NUMBER(module, TRUNCATED);
+           add_constant(module, "DTYPES", dtype_codes());
 }
 
 PyMODINIT_FUNC PyInit__native(void);
@@ -44,7 +69,7 @@ PyMODINIT_FUNC PyInit__native(void)
     PyObject *module = PyModule_Create(&definition);
     if (module && add_constants(module) && handle_register(module) && memory_register(module) &&
         client_register(module) && table_register(module) && writer_register(module) &&
-        sampler_register(module))
+        sampler_register(module) && updater_register(module) && reading_register(module))
         return module;
     Py_XDECREF(module);
     return NULL;

@@ -21,8 +21,10 @@
 bool client_register(PyObject *module);
 bool handle_register(PyObject *module);
 bool memory_register(PyObject *module);
+bool reading_register(PyObject *module);
 bool sampler_register(PyObject *module);
 bool table_register(PyObject *module);
+bool updater_register(PyObject *module);
 bool writer_register(PyObject *module);
 
 #endif

@@ -1,6 +1,7 @@
-#include "fields.h"
+#include "batch.h"
 #include "handle.h"
-#include "memory.h"
+#include "lease.h"
+#include "names.h"
 
 static replayd_status close_sampler(void *sampler, replayd_error *Py_UNUSED(error))
 {
@@ -10,23 +11,60 @@ static replayd_status close_sampler(void *sampler, replayd_error *Py_UNUSED(erro
 
 static const struct handle_kind sampler_kind = {.name = "sampler", .close = close_sampler};
 
-/* The strings in `tuple`, which keeps them; free the list alone. */
-static const char **borrow_names(PyObject *tuple, size_t *count)
+/* An "O&" converter from an integer or None. */
+static int read_seed(PyObject *seed, void *sampler_options)
 {
-    Py_ssize_t size = PyTuple_Size(tuple);
-    if (size < 0)
-        return NULL;
-    *count = (size_t)size;
-    const char **names = PyMem_Calloc(*count, sizeof *names);
-    if (!names)
-        return (const char **)PyErr_NoMemory();
-    for (Py_ssize_t i = 0; i < size; i++) {
-        if (!PyArg_Parse(PyTuple_GetItem(tuple, i), "s", &names[i])) {
-            PyMem_Free(names);
-            return NULL;
-        }
+    replayd_sampler_options *options = sampler_options;
+    options->seeded = seed != Py_None;
+    return !options->seeded || PyArg_Parse(seed, "K", &options->seed);
+}
+
+/* An "O&" converter from ((name, rows), ...). Free `first_rows` whatever the result. */
+static int read_first_rows(PyObject *tuple, void *sampler_options)
+{
+    replayd_sampler_options *options = sampler_options;
+    Py_ssize_t count = PyTuple_Size(tuple);
+    if (count < 0)
+        return false;
+    replayd_first_rows *list = PyMem_Calloc((size_t)count, sizeof *list);
+    if (!list) {
+        PyErr_NoMemory();
+        return false;
     }
-    return names;
+    options->first_rows = list;
+    options->first_rows_count = (size_t)count;
+    for (Py_ssize_t i = 0; i < count; i++)
+        if (!PyArg_ParseTuple(PyTuple_GetItem(tuple, i), "sL", &list[i].field, &list[i].rows))
+            return false;
+    return true;
+}
+
+static bool read_options(PyObject *arguments, PyObject *keywords, PyObject **table,
+                         replayd_sampler_options *options)
+{
+    static char *names[] = {
+        "",        "batch_size", "fields",         "order",      "seed",
+        "beta",    "stride",     "device",         "prefetch",   "slots",
+        "timeout", "length",     "cross_episodes", "first_rows", "observations",
+        "reward",  "n_step",     "gamma",          "stack",      "padding",
+        NULL,
+    };
+    int order, cross_episodes = options->cross_episodes, padding = (int)options->padding;
+    if (!PyArg_ParseTupleAndKeywords(
+            arguments, keywords,
+            "OLO&iO&dLzLLd" /* every sampler's */
+            "|LpO&"         /* windows */
+            "O&zLdLi",      /* transitions */
+            names, table, &options->batch_size, names_read, &options->fields, &order, read_seed,
+            options, &options->beta, &options->stride, &options->device, &options->prefetch,
+            &options->slots, &options->timeout_seconds, &options->length, &cross_episodes,
+            read_first_rows, options, names_read, &options->observations, &options->reward,
+            &options->n_step, &options->gamma, &options->stack, &padding))
+        return false;
+    options->order = (replayd_order)order;
+    options->cross_episodes = cross_episodes;
+    options->padding = (replayd_padding)padding;
+    return true;
 }
 
 static PyObject *open_sampler(PyObject *table_handle, const replayd_sampler_options *options)
@@ -41,70 +79,14 @@ static PyObject *open_sampler(PyObject *table_handle, const replayd_sampler_opti
 
 static PyObject *sampler_open(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords)
 {
-    static char *names[] = {
-        "",       "batch_size", "length", "cross_episodes", "seed", "fields",
-        "device", "prefetch",   "slots",  "timeout",        NULL,
-    };
     replayd_sampler_options options = REPLAYD_SAMPLER_OPTIONS_INIT;
-    PyObject *table, *seed, *fields;
-    int cross_episodes;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OLLpOOzLLd", names, &table,
-                                     &options.batch_size, &options.length, &cross_episodes, &seed,
-                                     &fields, &options.device, &options.prefetch, &options.slots,
-                                     &options.timeout_seconds))
-        return NULL;
-    options.cross_episodes = cross_episodes;
-    options.seeded = seed != Py_None;
-    if (options.seeded && !PyArg_Parse(seed, "K", &options.seed))
-        return NULL;
-    if (fields == Py_None)
-        return open_sampler(table, &options);
-
-    const char **field_names = borrow_names(fields, &options.field_count);
-    options.fields = field_names;
-    PyObject *sampler = field_names ? open_sampler(table, &options) : NULL;
-    PyMem_Free(field_names);
+    PyObject *table, *sampler = NULL;
+    if (read_options(arguments, keywords, &table, &options))
+        sampler = open_sampler(table, &options);
+    names_free(options.fields);
+    names_free(options.observations);
+    PyMem_Free((void *)options.first_rows);
     return sampler;
-}
-
-/* ((name, dtype, shape), memory) */
-static PyObject *describe(struct lease *lease, const replayd_array *array, int device)
-{
-    return Py_BuildValue("NN", field_describe(array), memory_new(lease, array, device));
-}
-
-static PyObject *describe_fields(struct lease *lease, int device)
-{
-    size_t count;
-    const replayd_array *fields = replayd_batch_fields(lease->batch, &count);
-    PyObject *list = PyList_New((Py_ssize_t)count);
-    for (size_t i = 0; list && i < count; i++) {
-        PyObject *field = describe(lease, &fields[i], device);
-        if (!field || PyList_SetItem(list, (Py_ssize_t)i, field) < 0)
-            Py_CLEAR(list);
-    }
-    return list;
-}
-
-/* By the names of Batch's attributes. */
-static PyObject *describe_info(struct lease *lease, int device)
-{
-    static const char *const names[] = {
-        [REPLAYD_IDS] = "ids",
-        [REPLAYD_IS_FIRST] = "is_first",
-        [REPLAYD_IS_LAST] = "is_last",
-        [REPLAYD_IS_TERMINAL] = "is_terminal",
-        [REPLAYD_HAS_ACTION] = "has_action",
-    };
-    PyObject *dict = PyDict_New();
-    for (replayd_info info = 0; dict && info < Py_ARRAY_LENGTH(names); info++) {
-        PyObject *array = describe(lease, replayd_batch_info(lease->batch, info),
-                                   info == REPLAYD_IDS ? ON_HOST : device);
-        if (!array || PyDict_SetItemString(dict, names[info], array) < 0)
-            Py_CLEAR(dict);
-        Py_XDECREF(array);
-    }
-    return dict;
 }
 
 static PyObject *sampler_next(PyObject *Py_UNUSED(module), PyObject *handle)
@@ -115,15 +97,21 @@ static PyObject *sampler_next(PyObject *Py_UNUSED(module), PyObject *handle)
     if (!sampler ||
         !call_end(&call, replayd_sampler_next(sampler, DEFAULT_STREAM, &batch, &call.error)))
         return NULL;
+    return batch_describe(batch);
+}
 
-    struct lease *lease = lease_new(batch);
-    if (!lease)
-        return PyErr_NoMemory();
-    int device = replayd_batch_device(batch);
-    PyObject *fields = describe_fields(lease, device);
-    PyObject *info = fields ? describe_info(lease, device) : NULL;
-    lease_drop(lease);
-    return Py_BuildValue("NN", fields, info);
+static PyObject *sampler_set_beta(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *handle;
+    double beta;
+    if (!PyArg_ParseTuple(arguments, "Od", &handle, &beta))
+        return NULL;
+
+    struct call call;
+    replayd_sampler *sampler = call_begin_on(&call, handle, &sampler_kind);
+    if (!sampler || !call_end(&call, replayd_sampler_set_beta(sampler, beta, &call.error)))
+        return NULL;
+    Py_RETURN_NONE;
 }
 
 bool sampler_register(PyObject *module)
@@ -131,6 +119,7 @@ bool sampler_register(PyObject *module)
     static PyMethodDef functions[] = {
         {"sampler_open", KEYWORD_FUNCTION(sampler_open), METH_VARARGS | METH_KEYWORDS},
         {"sampler_next", sampler_next, METH_O},
+        {"sampler_set_beta", sampler_set_beta, METH_VARARGS},
         {NULL},
     };
     return PyModule_AddFunctions(module, functions) == 0;

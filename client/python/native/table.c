@@ -1,5 +1,6 @@
 #include "fields.h"
 #include "handle.h"
+#include "names.h"
 
 static replayd_status close_table(void *table, replayd_error *Py_UNUSED(error))
 {
@@ -20,25 +21,37 @@ static PyObject *open_table(PyObject *client_handle, const char *name,
     return handle_new(&table_kind, table);
 }
 
+/* An "O&" converter. */
+static int read_limits(PyObject *tuple, void *table_options)
+{
+    replayd_table_options *options = table_options;
+    return PyArg_ParseTuple(tuple, "LLLdd", &options->capacity, &options->when_full,
+                            &options->min_size, &options->samples_per_insert, &options->tolerance);
+}
+
 static PyObject *table_open(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords)
 {
-    static char *names[] = {"", "", "fields", "capacity", "create", "exist_ok", NULL};
+    static char *names[] = {
+        "",        "",       "create",     "exist_ok",      "fields",
+        "mutable", "sparse", "keep_every", "reward_timing", "prioritized",
+        "alpha",   "limits", NULL,
+    };
     replayd_table_options options = REPLAYD_TABLE_OPTIONS_INIT;
-    PyObject *client, *fields = Py_None;
+    PyObject *client, *table = NULL;
     const char *name;
     int create = options.create, exist_ok = options.exist_ok;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "Os|$OLpp", names, &client, &name,
-                                     &fields, &options.capacity, &create, &exist_ok))
-        return NULL;
-    options.create = create;
-    options.exist_ok = exist_ok;
-    if (fields == Py_None)
-        return open_table(client, name, &options);
-
-    replayd_array *schema = fields_read(fields, &options.field_count);
-    options.fields = schema;
-    PyObject *table = schema ? open_table(client, name, &options) : NULL;
-    PyMem_Free(schema);
+    if (PyArg_ParseTupleAndKeywords(arguments, keywords, "Os|$ppO&O&O&LLLdO&", names, &client,
+                                    &name, &create, &exist_ok, fields_read, &options, names_read,
+                                    &options.mutable_fields, names_read, &options.sparse_fields,
+                                    &options.keep_every, &options.reward_timing,
+                                    &options.prioritized, &options.alpha, read_limits, &options)) {
+        options.create = create;
+        options.exist_ok = exist_ok;
+        table = open_table(client, name, &options);
+    }
+    PyMem_Free((void *)options.fields);
+    names_free(options.mutable_fields);
+    names_free(options.sparse_fields);
     return table;
 }
 
@@ -46,7 +59,7 @@ static PyObject *table_configure(PyObject *Py_UNUSED(module), PyObject *argument
 {
     replayd_table_options options = REPLAYD_TABLE_OPTIONS_INIT;
     PyObject *handle;
-    if (!PyArg_ParseTuple(arguments, "OL", &handle, &options.capacity))
+    if (!PyArg_ParseTuple(arguments, "OO&", &handle, read_limits, &options))
         return NULL;
 
     struct call call;
@@ -92,11 +105,12 @@ static PyObject *table_stats(PyObject *Py_UNUSED(module), PyObject *handle)
         return NULL;
 
 #define NAMED(member) #member, stats.member
-    return Py_BuildValue("{sL sL sL sL sL sL sL sd sd sd sd sL sL sL sL}", NAMED(items),
+    return Py_BuildValue("{sL sL sL sL sL sL sL sL sd sd sd sd sL sL sL sL sd}", NAMED(items),
                          NAMED(episodes), NAMED(capacity), NAMED(raw_bytes), NAMED(stored_bytes),
-                         NAMED(inserts), NAMED(samples), NAMED(items_per_gb), NAMED(compression),
-                         NAMED(inserts_per_second), NAMED(samples_per_second), NAMED(ram_bytes),
-                         NAMED(ram_budget_bytes), NAMED(disk_bytes), NAMED(disk_budget_bytes));
+                         NAMED(inserts), NAMED(samples), NAMED(stale_updates), NAMED(items_per_gb),
+                         NAMED(compression), NAMED(inserts_per_second), NAMED(samples_per_second),
+                         NAMED(ram_bytes), NAMED(ram_budget_bytes), NAMED(disk_bytes),
+                         NAMED(disk_budget_bytes), NAMED(disk_write_bytes_per_day));
 #undef NAMED
 }
 

@@ -20,16 +20,17 @@ static const struct handle_kind writer_kind = {
 static PyObject *writer_open(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords)
 {
     static char *names[] = {
-        "", "streams", "compression", "flush_seconds", "timeout", "queue_bytes", NULL,
+        "", "streams", "compression", "paced", "flush_seconds", "timeout", "queue_bytes", NULL,
     };
     replayd_writer_options options = REPLAYD_WRITER_OPTIONS_INIT;
     PyObject *handle;
-    int compression;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OLiddL", names, &handle,
-                                     &options.streams, &compression, &options.flush_seconds,
+    int compression, paced;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OLipddL", names, &handle,
+                                     &options.streams, &compression, &paced, &options.flush_seconds,
                                      &options.timeout_seconds, &options.queue_bytes))
         return NULL;
     options.compression = (replayd_compression)compression;
+    options.paced = paced;
 
     struct call call;
     replayd_writer *writer;

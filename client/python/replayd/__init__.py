@@ -20,7 +20,9 @@ from replayd._errors import (
     UnavailableError,
 )
 from replayd._sampler import Sampler
+from replayd._sampling import SamplerOptions
 from replayd._server import Server
+from replayd._settings import Limits
 from replayd._table import Table
 from replayd._writer import Writer
 
@@ -36,8 +38,10 @@ __all__ = [
     "ExistsError",
     "FullError",
     "InvalidError",
+    "Limits",
     "NotFoundError",
     "Sampler",
+    "SamplerOptions",
     "Server",
     "Table",
     "TimedOutError",

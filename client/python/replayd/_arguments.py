@@ -1,15 +1,24 @@
 """Checks on what C cannot see: the types of arguments, and numbers too large to pass."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from replayd import _native
+from replayd._conversion import as_array
 from replayd._errors import InvalidError
 
 _NUMBERS = (int, float, np.integer, np.floating)
+
+Checked = TypeVar("Checked")
+
+
+def optional(check: Callable[..., Checked], name: str, value: Any, *rest: Any) -> Checked | int:
+    """One of the checks below, for an option that None leaves unset."""
+    return _native.UNSET if value is None else check(name, value, *rest)
 
 
 def whole(name: str, value: Any, most: int = _native.UNLIMITED) -> int:
@@ -19,11 +28,21 @@ def whole(name: str, value: Any, most: int = _native.UNLIMITED) -> int:
     raise InvalidError(f"{name} must be a whole number from 0 to {most:.2g}, not {value!r}")
 
 
-def limit(name: str, value: float | None) -> int:
-    """A whole number, infinity for no limit, or None to leave the limit as it is."""
-    if value is None:
-        return _native.UNSET
+def limit(name: str, value: Any) -> int:
+    """A whole number, or infinity for no limit."""
     return _native.UNLIMITED if value == math.inf else whole(name, value)
+
+
+def number(name: str, value: Any) -> float:
+    if isinstance(value, _NUMBERS) and value >= 0:
+        return float(value)
+    raise InvalidError(f"{name} must be a number, 0 or more, not {value!r}")
+
+
+def fraction(name: str, value: Any) -> float:
+    if isinstance(value, _NUMBERS) and 0 <= value <= 1:
+        return float(value)
+    raise InvalidError(f"{name} must be a number from 0 to 1, not {value!r}")
 
 
 def seconds(name: str, value: Any) -> float:
@@ -42,3 +61,21 @@ def choice(name: str, value: Any, choices: Mapping[str, int]) -> int:
     if isinstance(value, str) and value in choices:
         return choices[value]
     raise InvalidError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def names(name: str, value: Any) -> tuple[str, ...] | None:
+    if value is None:
+        return None
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        raise InvalidError(f"{name} must be a list of names, not {value!r}")
+    return tuple(text("a field's name", each) for each in value)
+
+
+def ids(value: Any) -> NDArray[np.uint8]:
+    array = as_array(value)
+    if array.dtype != np.uint8 or array.shape[-1:] != (_native.ID_BYTES,):
+        raise InvalidError(
+            f"ids: expected uint8[..., {_native.ID_BYTES}], as in batch.ids, "
+            f"got {array.dtype}{list(array.shape)}"
+        )
+    return array

@@ -1,4 +1,4 @@
-"""What a sampler yields."""
+"""What a sampler yields, and a read returns."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from replayd import _jax, _torch
+from replayd import _dtypes, _jax, _native, _torch
+from replayd._device_array import DeviceArray
 
 if TYPE_CHECKING:
     import jax
@@ -16,9 +17,16 @@ if TYPE_CHECKING:
 Array = TypeVar("Array")
 Converted = TypeVar("Converted")
 
+_ONLY_FROM = {
+    "next": "table.transitions()",
+    "discount": "table.transitions()",
+    "probabilities": 'a sampler with order="prioritized"',
+    "weights": 'a sampler with order="prioritized"',
+}
+
 
 class Batch(dict[str, Array]):
-    """A dict of the fields, each of shape `[batch_size, length, ...]`.
+    """A dict of the fields, as `[batch_size, length, ...]`, or with no `length` for transitions.
 
     Arrays are NumPy's on the host and `DeviceArray` on a GPU. They are the caller's to keep or
     overwrite. What replayd knows of each step is in attributes, so that no field can hide it.
@@ -29,6 +37,10 @@ class Batch(dict[str, Array]):
         is_last: The last row of its episode.
         is_terminal: The last row of a terminated episode.
         has_action: False only for a row that was given as `final`.
+        next: Of transitions: a dict of the observations that they reach.
+        discount: Of transitions: gamma^k for the k steps taken, or 0 if they terminated.
+        probabilities: In the prioritized order: the chance of drawing each.
+        weights: In the prioritized order: the importance weights, which are at most 1.
     """
 
     ids: NDArray[np.uint8]
@@ -36,6 +48,10 @@ class Batch(dict[str, Array]):
     is_last: Array
     is_terminal: Array
     has_action: Array
+    next: dict[str, Array]
+    discount: Array
+    probabilities: Array
+    weights: Array
 
     def __init__(self, fields: Mapping[str, Array], /, **attributes: Any) -> None:
         super().__init__(fields)
@@ -56,14 +72,43 @@ class Batch(dict[str, Array]):
         fields = ", ".join(f"{name}: {_summary(array)}" for name, array in self.items())
         return f"<replayd.Batch {fields}>"
 
+    if not TYPE_CHECKING:  # else a type checker would allow any attribute
+
+        def __getattr__(self, name):
+            if name in _ONLY_FROM:
+                raise AttributeError(f"batch.{name} comes only from {_ONLY_FROM[name]}")
+            return object.__getattribute__(self, name)
+
     def _map(self, convert: Callable[[Any], Converted]) -> "Batch[Converted]":
-        return Batch(
-            {name: convert(array) for name, array in self.items()},
-            **{
-                name: array if name == "ids" else convert(array)
-                for name, array in vars(self).items()
-            },
-        )
+        """Converts all but the ids."""
+
+        def deep(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {name: convert(array) for name, array in value.items()}
+            return convert(value)
+
+        attributes = {name: deep(value) for name, value in vars(self).items() if name != "ids"}
+        return Batch(deep(self), ids=self.ids, **attributes)
+
+
+def assemble(parts: "_native._Batch") -> Batch[Any]:
+    fields, next_fields, info = (
+        {name: _wrap(*array) for name, array in arrays.items()} for arrays in parts
+    )
+    batch = Batch(fields, **info)
+    if next_fields:
+        batch.next = next_fields
+    # Ids are kept longer than their batch, and must not keep its slot from being used again.
+    batch.ids = batch.ids.copy()
+    return batch
+
+
+def _wrap(field: "_native._Field", memory: _native.Memory) -> Any:
+    _, code, shape = field
+    dtype = _dtypes.from_code(code)
+    if memory.device is None:
+        return np.ndarray(shape, dtype, memoryview(memory))
+    return DeviceArray(memory, memory.device, dtype, shape)
 
 
 def _summary(array: Any) -> str:

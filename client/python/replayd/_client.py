@@ -1,12 +1,13 @@
 """The connection to a server."""
 
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, Unpack
 
-from replayd import _arguments, _native, _schema
+from replayd import _arguments, _native, _settings
 from replayd._errors import InvalidError
 from replayd._resource import Resource
+from replayd._settings import Limits, RewardTiming
 from replayd._table import Table
 
 
@@ -28,7 +29,7 @@ def connect(
     """
     if timeout is not None:
         timeout = _arguments.seconds("timeout", timeout)
-    thread_count = _native.UNSET if threads is None else _arguments.whole("threads", threads)
+    thread_count = _arguments.optional(_arguments.whole, "threads", threads)
     handle, endpoint = _native.client_open(
         _encode("endpoint", endpoint), _encode("dir", dir), timeout, thread_count
     )
@@ -55,25 +56,40 @@ class Client(Resource):
         self,
         name: str,
         *,
-        capacity: float | None = None,
         fields: Mapping[str, Any] | None = None,
+        mutable: Iterable[str] | None = None,
+        sparse: Iterable[str] | None = None,
+        keep_every: int | None = None,
+        reward_timing: RewardTiming | None = None,
+        prioritized: bool | None = None,
+        alpha: float | None = None,
         exist_ok: bool = True,
+        **limits: Unpack[Limits],
     ) -> Table:
         """Opens a table, creating it if needed; never wipes it.
 
         An existing table keeps the options that are left out, and refuses those that conflict.
 
         Args:
-            capacity: In steps, exact. A new table with none is limited by the disk alone.
             fields: `{name: (dtype, shape)}`. By default the first step decides.
+            mutable: The fields that `Table.update` may rewrite.
+            sparse: Fields that are kept only at every `keep_every`-th step of a stream, and read
+                as zeros elsewhere. Windows and transitions then start only on those steps.
+            reward_timing: Whether a row has the reward for its own action, "after_action", or for
+                the one before, "with_observation". By default the first.
+            prioritized: Keeps a priority for each step, which the prioritized order needs.
+            alpha: Steps are drawn in proportion to priority^alpha. By default 0.6.
             exist_ok: If false, an existing table raises `ExistsError`.
+            limits: `capacity`, in steps, and the others of `Limits`.
         """
         handle = _native.table_open(
             self._handle(),
             _arguments.text("a table's name", name),
-            fields=None if fields is None else _schema.declare(fields),
-            capacity=_arguments.limit("capacity", capacity),
             exist_ok=exist_ok,
+            limits=_settings.table_limits(**limits),
+            **_settings.fixed_options(
+                fields, mutable, sparse, keep_every, reward_timing, prioritized, alpha
+            ),
         )
         table = Table(self, name)
         table._keep(handle)

@@ -37,7 +37,7 @@ def convert(name: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     if not kept.all():
         raise InvalidError(
             f'field "{name}": {_dtypes.name(dtype)} cannot hold the {_dtypes.name(array.dtype)} '
-            f"{source[~kept][0]}; nothing was appended. A table takes its dtypes from its first "
+            f"{source[~kept][0]}; nothing was stored. A table takes its dtypes from its first "
             "step unless it is created with fields="
         )
     return converted
@@ -50,8 +50,7 @@ def _numbers(name: str, value: Any) -> tuple[NDArray[Any], int]:
         code = _dtypes.to_code(array.dtype)
     except (TypeError, ValueError) as error:
         raise InvalidError(
-            f'field "{name}": cannot store this {type(value).__name__}: {error}; '
-            "nothing was appended"
+            f'field "{name}": cannot store this {type(value).__name__}: {error}; nothing was stored'
         ) from error
     if not array.dtype.isnative:
         array = array.byteswap().view(array.dtype.newbyteorder())

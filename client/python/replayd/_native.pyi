@@ -9,17 +9,34 @@ _Field: TypeAlias = tuple[str, int, tuple[int, ...]]  # name, dtype, shape
 _Leaves: TypeAlias = tuple[tuple[str, Any], ...]
 _Dtypes: TypeAlias = dict[str, tuple[int, np.dtype[Any]]]
 _Convert: TypeAlias = Callable[[str, Any], tuple[int, NDArray[Any]]]
-_Array: TypeAlias = tuple[_Field, Memory]
+_Names: TypeAlias = tuple[str, ...] | None
+# capacity, when_full, min_size, samples_per_insert, tolerance
+_Limits: TypeAlias = tuple[int, int, int, float, float]
+_Arrays: TypeAlias = dict[str, tuple[_Field, Memory]]
+_Batch: TypeAlias = tuple[_Arrays, _Arrays, _Arrays]  # fields, next fields, info
+_Episode: TypeAlias = tuple[bytes, int, bytes]  # first id, length, cursor
 
 VERSION: str
 DTYPES: dict[str, int]
 UNSET: int
 UNLIMITED: int
+ID_BYTES: int
 COMPRESSION_AUTO: int
 COMPRESSION_BEST: int
 COMPRESSION_FAST: int
 TERMINATED: int
 TRUNCATED: int
+FULL_EVICT: int
+FULL_WAIT: int
+FULL_ERROR: int
+REWARD_AFTER_ACTION: int
+REWARD_WITH_OBSERVATION: int
+ORDER_UNIFORM: int
+ORDER_PRIORITIZED: int
+ORDER_ONLINE: int
+ORDER_FIFO: int
+PADDING_REPEAT: int
+PADDING_ZERO: int
 
 @final
 class Handle:
@@ -41,20 +58,37 @@ def table_open(
     name: str,
     /,
     *,
-    fields: tuple[_Field, ...] | None = ...,
-    capacity: int = ...,
     create: bool = ...,
     exist_ok: bool = ...,
+    fields: tuple[_Field, ...] | None = ...,
+    mutable: _Names = ...,
+    sparse: _Names = ...,
+    keep_every: int = ...,
+    reward_timing: int = ...,
+    prioritized: int = ...,
+    alpha: float = ...,
+    limits: _Limits = ...,
 ) -> Handle: ...
-def table_configure(table: Handle, capacity: int, /) -> None: ...
+def table_configure(table: Handle, limits: _Limits, /) -> None: ...
 def table_fields(table: Handle, /) -> list[_Field]: ...
 def table_clear(table: Handle, /) -> None: ...
 def table_stats(table: Handle, /) -> dict[str, float]: ...
+def table_read(table: Handle, ids: bytes, length: int, fields: _Names, /) -> _Batch: ...
+def table_episodes(table: Handle, after: bytes | None, /) -> list[_Episode]: ...
+def updater_open(client: Handle, name: str, /) -> Handle: ...
+def updater_rewrite(
+    updater: Handle, ids: bytes, values: _Leaves, dtypes: _Dtypes, convert: _Convert, /
+) -> None: ...
+def updater_set_priorities(
+    updater: Handle, ids: bytes, priorities: NDArray[np.float64], /
+) -> None: ...
+def updater_flush(updater: Handle, /) -> None: ...
 def writer_open(
     table: Handle,
     /,
     streams: int,
     compression: int,
+    paced: bool,
     flush_seconds: float,
     timeout: float,
     queue_bytes: int,
@@ -79,13 +113,24 @@ def sampler_open(
     table: Handle,
     /,
     batch_size: int,
-    length: int,
-    cross_episodes: bool,
+    fields: _Names,
+    order: int,
     seed: int | None,
-    fields: tuple[str, ...] | None,
+    beta: float,
+    stride: int,
     device: str | None,
     prefetch: int,
     slots: int,
     timeout: float,
+    length: int = ...,
+    cross_episodes: bool = ...,
+    first_rows: tuple[tuple[str, int], ...] = ...,
+    observations: _Names = ...,
+    reward: str | None = ...,
+    n_step: int = ...,
+    gamma: float = ...,
+    stack: int = ...,
+    padding: int = ...,
 ) -> Handle: ...
-def sampler_next(sampler: Handle, /) -> tuple[list[_Array], dict[str, _Array]]: ...
+def sampler_next(sampler: Handle, /) -> _Batch: ...
+def sampler_set_beta(sampler: Handle, beta: float, /) -> None: ...

@@ -8,6 +8,7 @@ import os
 import weakref
 from abc import ABC, abstractmethod
 from contextlib import ExitStack
+from multiprocessing.util import Finalize
 from typing import Self
 
 from replayd import _native
@@ -53,6 +54,16 @@ class Resource(ABC):
         self._check_open()
         return self._handles.setdefault(os.getpid(), handle)
 
+    def _close_at_exit(self) -> None:
+        """For what holds data that the server lacks. It closes before a `Server` stops."""
+        # Not atexit, which the children of multiprocessing skip.
+        Finalize(self, _close_if_alive, [weakref.ref(self)], exitpriority=0)
+
     def _check_open(self) -> None:
         if self._closed:
             raise InvalidError(f"the {type(self).__name__.lower()} is closed")
+
+
+def _close_if_alive(reference: "weakref.ref[Resource]") -> None:
+    if resource := reference():
+        resource.close()

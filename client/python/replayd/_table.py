@@ -1,15 +1,20 @@
 """A named buffer of steps, and the source of its writers and samplers."""
 
 import math
-from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from replayd import _arguments, _dtypes, _native
-from replayd._errors import InvalidError
+from replayd import _arguments, _dtypes, _native, _reading, _sampling, _settings
+from replayd._batch import Batch
 from replayd._resource import Resource
-from replayd._sampler import Sampler, SamplerOptions
+from replayd._sampler import Sampler
+from replayd._sampling import Padding, SamplerOptions
+from replayd._schema import Schema
+from replayd._settings import Limits
+from replayd._updater import Updater
 from replayd._writer import Writer, WriterOptions
 
 if TYPE_CHECKING:
@@ -33,6 +38,8 @@ class Table(Resource):
         super().__init__(parent=client)
         self._client = client
         self._name = name
+        self._known_schema: Schema | None = None
+        self._updater = Updater(self, client, name)
 
     @property
     def name(self) -> str:
@@ -48,6 +55,7 @@ class Table(Resource):
         self,
         *,
         compression: Compression = "auto",
+        paced: bool = True,
         flush_seconds: float = 0.1,
         queue_bytes: int = _QUEUE_BYTES,
         timeout: float = 60.0,
@@ -56,17 +64,20 @@ class Table(Resource):
 
         Args:
             compression: "auto" is "best" while that keeps up with the caller, else "fast".
+            paced: If false, as for an import, `samples_per_insert` neither counts these steps nor
+                holds them back.
             flush_seconds: Steps are flushed at most this long after they are appended.
             queue_bytes: Of steps not yet durable, past which a call waits.
             timeout: Seconds that a call waits for room in the queue, or for a flush.
         """
-        return self._writer(_native.UNSET, compression, flush_seconds, queue_bytes, timeout)
+        return self._writer(_native.UNSET, compression, paced, flush_seconds, queue_bytes, timeout)
 
     def vector_writer(
         self,
         n: int,
         *,
         compression: Compression = "auto",
+        paced: bool = True,
         flush_seconds: float = 0.1,
         queue_bytes: int = _QUEUE_BYTES,
         timeout: float = 60.0,
@@ -76,7 +87,7 @@ class Table(Resource):
         The options are those of `writer`, and the streams share one queue.
         """
         streams = _arguments.whole("n", n)
-        return self._writer(streams, compression, flush_seconds, queue_bytes, timeout)
+        return self._writer(streams, compression, paced, flush_seconds, queue_bytes, timeout)
 
     def windows(
         self,
@@ -84,48 +95,78 @@ class Table(Resource):
         length: int,
         *,
         cross_episodes: bool = False,
-        fields: Iterable[str] | None = None,
-        device: str | None = None,
-        prefetch: int = 2,
-        slots: int | None = None,
-        seed: int | None = None,
-        timeout: float = 60.0,
+        first_rows: Mapping[str, int] | None = None,
+        **options: Unpack[SamplerOptions],
     ) -> Sampler:
-        """Endless batches of `length` consecutive steps, with every valid window equally likely.
+        """Endless batches of `length` consecutive steps of one stream.
 
         Nothing is drawn, and no GPU is touched, until the first batch is asked for.
 
         Args:
             cross_episodes: Lets a window run on into its stream's next episode.
-            fields: The names to fetch. By default all.
-            device: "cuda:N" uploads batches to that GPU. By default they are NumPy arrays.
-            prefetch: Batches made ahead. With 0, each is drawn when it is asked for.
-            slots: The most batches in memory at once, prefetched or held. By default `prefetch`
-                plus 2 on a GPU, where all are allocated at the start, and no limit on the host.
-            seed: The same seed draws the same batches from an unchanged table.
-            timeout: Seconds to wait for a batch.
+            first_rows: `{name: k}` fetches that field for only the first k rows of each window.
+            options: `order`, `device`, `seed` and the others of `SamplerOptions`.
         """
-        prefetch = _arguments.whole("prefetch", prefetch)
-        device = "cpu" if device is None else _arguments.text("device", str(device))
-        if slots is None:
-            # A loop still holds one batch while it is given the next.
-            slots = _native.UNLIMITED if device == "cpu" else prefetch + 2
-        options = SamplerOptions(
-            batch_size=_arguments.whole("batch_size", batch_size),
-            length=_arguments.whole("length", length),
-            cross_episodes=cross_episodes,
-            fields=None if fields is None else _field_names(fields),
-            device=device,
-            prefetch=prefetch,
-            slots=_arguments.whole("slots", slots),
-            seed=None if seed is None else _arguments.whole("seed", seed, most=2**64 - 1),
-            timeout=_arguments.seconds("timeout", timeout),
-        )
-        return Sampler(self, options)
+        shape = _sampling.window_options(length, cross_episodes, first_rows)
+        return Sampler(self, shape | _sampling.sampler_options(batch_size, **options))
 
-    def configure(self, *, capacity: float | None = None) -> None:
-        """Changes the limits given, durably. A lower capacity evicts; `math.inf` lifts it."""
-        _native.table_configure(self._handle(), _arguments.limit("capacity", capacity))
+    def transitions(
+        self,
+        batch_size: int,
+        *,
+        observation: str | Iterable[str] = "observation",
+        reward: str | None = "reward",
+        n_step: int = 1,
+        gamma: float = 0.99,
+        stack: int | None = None,
+        padding: Padding = "repeat",
+        **options: Unpack[SamplerOptions],
+    ) -> Sampler:
+        """Endless batches of steps, each with where it led: `batch.next` and `batch.discount`.
+
+        Args:
+            observation: The field, or fields, that `batch.next` has too.
+            reward: The field that comes as the discounted sum over the steps taken, if any.
+            n_step: The steps to take, or fewer where the episode ends.
+            stack: Gives observations an axis of that many frames, the newest last.
+            padding: Before its episode, a stack has the first frame, "repeat", or "zero".
+            options: `order`, `device`, `seed` and the others of `SamplerOptions`.
+        """
+        shape = _sampling.transition_options(observation, reward, n_step, gamma, stack, padding)
+        return Sampler(self, shape | _sampling.sampler_options(batch_size, **options))
+
+    def read(
+        self, ids: ArrayLike, length: int = 1, *, fields: Iterable[str] | None = None
+    ) -> Batch[NDArray[Any]]:
+        """The `length` steps from each id on: ids of `[N, 20]` give arrays of `[N, length, ...]`.
+
+        Raises `NotFoundError` if any of them is not in the table. It does not count as sampling.
+        """
+        length, names = _arguments.whole("length", length), _arguments.names("fields", fields)
+        return _reading.read(self._handle(), _arguments.ids(ids), length, names)
+
+    def episodes(self, *, fields: Iterable[str] | None = None) -> Iterator[Batch[NDArray[Any]]]:
+        """Each episode that has ended and has lost no step, time first, stream by stream."""
+        return _reading.episodes(self._handle, _arguments.names("fields", fields))
+
+    def update(self, ids: ArrayLike, values: Mapping[str, Any]) -> None:
+        """Queues a rewrite of mutable fields. Values have the leading axes of `ids`.
+
+        Of repeated ids the last wins. Evicted steps are ignored, and counted as `stale_updates`.
+        """
+        self._updater.rewrite(ids, values, self._schema())
+
+    def update_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
+        """Queues a priority for each id, or with one for each window, for its first step."""
+        self._updater.set_priorities(ids, priorities)
+
+    def flush(self) -> None:
+        """Returns when the updates made through this object have taken effect and are durable."""
+        self._updater.flush()
+
+    def configure(self, **limits: Unpack[Limits]) -> None:
+        """Changes the `Limits` given, durably. A lower capacity evicts the oldest steps."""
+        _native.table_configure(self._handle(), _settings.table_limits(**limits))
 
     def clear(self) -> None:
         """Evicts every step, durably. The schema, the limits and open writers stay."""
@@ -139,6 +180,7 @@ class Table(Resource):
         stats["replay_ratio"] = stats["samples"] / stats["inserts"] if stats["inserts"] else 0.0
         for name in ("ram", "ram_budget", "disk", "disk_budget"):
             stats[f"{name}_gb"] = stats.pop(f"{name}_bytes") / _GB
+        stats["disk_writes_gb_per_day"] = stats.pop("disk_write_bytes_per_day") / _GB
         return stats
 
     def __len__(self) -> int:
@@ -158,12 +200,25 @@ class Table(Resource):
     def _open(self) -> _native.Handle:
         return _native.table_open(self._client._handle(), self._name, create=False)
 
+    def _schema(self) -> Schema:
+        """Empty until the table has one, which then never changes."""
+        if self._known_schema is None and (fields := self.fields):
+            self._known_schema = Schema({name: dtype for name, (dtype, _) in fields.items()})
+        return self._known_schema or Schema({})
+
     def _writer(
-        self, streams: int, compression: str, flush_seconds: float, queue_bytes: int, timeout: float
+        self,
+        streams: int,
+        compression: str,
+        paced: bool,
+        flush_seconds: float,
+        queue_bytes: int,
+        timeout: float,
     ) -> Writer:
         options = WriterOptions(
             streams=streams,
             compression=_arguments.choice("compression", compression, _COMPRESSIONS),
+            paced=paced,
             flush_seconds=_arguments.seconds("flush_seconds", flush_seconds),
             queue_bytes=_arguments.whole("queue_bytes", queue_bytes),
             timeout=_arguments.seconds("timeout", timeout),
@@ -171,9 +226,3 @@ class Table(Resource):
         writer = Writer(self, options)
         writer._handle()
         return writer
-
-
-def _field_names(fields: object) -> tuple[str, ...]:
-    if isinstance(fields, str) or not isinstance(fields, Iterable):
-        raise InvalidError(f"fields must be a list of names, not {fields!r}")
-    return tuple(_arguments.text("a field's name", name) for name in fields)

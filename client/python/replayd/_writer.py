@@ -1,8 +1,6 @@
 """Appending steps, to one stream or to many at once."""
 
-import weakref
 from collections.abc import Callable, Mapping
-from multiprocessing.util import Finalize
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 from numpy.typing import ArrayLike
@@ -11,7 +9,6 @@ from replayd import _arguments, _native
 from replayd._conversion import as_array
 from replayd._errors import InvalidError
 from replayd._resource import Resource
-from replayd._schema import Schema
 
 if TYPE_CHECKING:
     from replayd._table import Table
@@ -24,6 +21,7 @@ _ENDINGS = {"terminated": _native.TERMINATED, "truncated": _native.TRUNCATED}
 class WriterOptions(TypedDict):
     streams: int
     compression: int
+    paced: bool
     flush_seconds: float
     queue_bytes: int
     timeout: float
@@ -41,7 +39,6 @@ class Writer(Resource):
         super().__init__(parent=table)
         self._table = table
         self._options = options
-        self._schema: Schema | None = None
 
     def append(self, step: Mapping[str, Any], *, mask: ArrayLike | None = None) -> None:
         """Appends an observation, the action taken from it and the reward for that action."""
@@ -60,7 +57,7 @@ class Writer(Resource):
     ) -> None:
         """Ends the episode, after a last row with no action if `final` gives one.
 
-        Fields missing from `final` are zero.
+        Fields missing from `final` are zero. The episode must have a row before it.
         """
         code = _arguments.choice("ending", ending, _ENDINGS)
         self._write(_native.writer_end_episode, {} if final is None else final, mask, code)
@@ -74,8 +71,7 @@ class Writer(Resource):
 
     def _open(self) -> _native.Handle:
         handle = _native.writer_open(self._table._handle(), **self._options)
-        # Not atexit, which the children of multiprocessing skip.
-        Finalize(self, _close_if_alive, [weakref.ref(self)], exitpriority=0)
+        self._close_at_exit()
         return handle
 
     def _write(
@@ -83,19 +79,14 @@ class Writer(Resource):
     ) -> None:
         handle = self._handle()
         flags = None if mask is None else self._flags(mask)
-        schema = self._schema or self._fetch_schema() or Schema({})
+        schema = self._table._schema()
         try:
             call(handle, schema.leaves(values), schema.dtypes, schema.convert, flags, *rest)
         except InvalidError:
             # Another actor's first step may just have won, with dtypes that ours convert to.
-            if schema.dtypes or not self._fetch_schema():
+            if schema.dtypes or not self._table._schema().dtypes:
                 raise
             self._write(call, values, mask, *rest)
-
-    def _fetch_schema(self) -> Schema | None:
-        if fields := self._table.fields:
-            self._schema = Schema({name: dtype for name, (dtype, _) in fields.items()})
-        return self._schema
 
     def _flags(self, mask: ArrayLike) -> bytes:
         streams = self._options["streams"]
@@ -109,8 +100,3 @@ class Writer(Resource):
                 "nothing was appended"
             )
         return flags.tobytes()
-
-
-def _close_if_alive(reference: "weakref.ref[Writer]") -> None:
-    if writer := reference():
-        writer.close()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from stand_in import export_from_host
-from support import NUMPY_DTYPES, fill, in_new_process, is_whole, round_trip
+from support import NUMPY_DTYPES, fill, in_new_process, is_whole, round_trip, short_episode
 
 DTYPES = [dtype for dtype in [*NUMPY_DTYPES, "bfloat16"] if not dtype.endswith("64")]
 
@@ -36,6 +36,20 @@ def test_a_batch_is_a_pytree_that_jit_accepts(table):
     batch = next(fill(table, steps=5).windows(2, 5)).jax()
     assert last_values(batch).tolist() == [4, 4]
     assert jax.tree.map(lambda array: array[0], batch).is_last.shape == (5,)
+
+
+def test_transitions_go_through_jit_and_come_back_as_priorities(new_table):
+    @jax.jit
+    def priorities(batch):
+        return batch.ids, batch.weights * batch.next["observation"] * (batch.discount == 0)
+
+    table = short_episode(new_table(prioritized=True), "terminated")
+    sampler = table.transitions(256, order="prioritized", prefetch=0, seed=0)
+    batch = next(sampler).jax()
+    assert isinstance(batch.next["observation"], jax.Array)
+    table.update_priorities(*priorities(batch))
+    table.flush()
+    assert set(next(sampler)["observation"]) == {2}
 
 
 def test_arrays_are_safe_to_keep(table):

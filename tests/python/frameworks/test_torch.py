@@ -8,7 +8,16 @@ from torch.utils.data import DataLoader, IterableDataset
 
 import replayd
 from stand_in import export_from_host
-from support import FLAGS, NUMPY_DTYPES, fill, in_new_process, is_whole, round_trip
+from support import (
+    FLAGS,
+    NUMPY_DTYPES,
+    all_ids,
+    fill,
+    in_new_process,
+    is_whole,
+    round_trip,
+    short_episode,
+)
 
 DTYPES = [getattr(torch, name) for name in [*NUMPY_DTYPES, "bfloat16"]]
 TENSORS = {str(dtype): torch.arange(12).reshape(3, 4).to(dtype) for dtype in DTYPES}
@@ -92,6 +101,36 @@ def check_gpu_batches(table):
 def test_gpu_batches_of_every_dtype_become_copies_that_hold_no_slot(table, stand_in_gpu):
     round_trip(table, TENSORS)
     in_new_process(check_gpu_batches, table)
+
+
+def check_transitions(table, device):
+    if device:
+        export_from_host()
+    sampler = table.transitions(8, order="prioritized", device=device, prefetch=0)
+    for batch in [next(sampler).torch() for _ in range(5)]:
+        assert batch.next["observation"].equal(batch["observation"] + 1)
+        assert batch.discount.equal(0.99 * (batch["observation"] < 2))
+        assert batch.weights.equal(torch.ones(8))
+        assert batch.probabilities.allclose(torch.tensor(1 / 3))
+
+
+def test_all_of_a_transition_becomes_tensors(new_table):
+    check_transitions(short_episode(new_table(prioritized=True), "terminated"), None)
+
+
+def test_all_of_a_gpu_transition_becomes_copies(new_table, stand_in_gpu):
+    table = short_episode(new_table(prioritized=True), "terminated")
+    in_new_process(check_transitions, table, "cuda:0")
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_networks_output_updates_fields_and_priorities(new_table, dtype):
+    table = fill(new_table(prioritized=True, mutable=["k"]), steps=3)
+    output = torch.tensor([0, 7, 0], dtype=dtype, requires_grad=True) * 2
+    table.update(torch.as_tensor(all_ids(table)), {"k": output})
+    table.update_priorities(all_ids(table), output)
+    table.flush()
+    assert set(next(table.windows(64, 1, order="prioritized"))["k"].flat) == {14}
 
 
 def check_real_gpu(table):

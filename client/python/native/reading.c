@@ -1,0 +1,76 @@
+#include "batch.h"
+
+#include <string.h>
+
+#include "handle.h"
+#include "names.h"
+
+enum { EPISODES_AT_ONCE = 256 };
+
+static PyObject *table_read(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *handle;
+    const uint8_t *ids;
+    Py_ssize_t id_bytes;
+    int64_t length;
+    replayd_names fields = {0};
+    replayd_batch *batch;
+    bool found = false;
+    if (PyArg_ParseTuple(arguments, "Oy#LO&", &handle, &ids, &id_bytes, &length, names_read,
+                         &fields)) {
+        size_t id_count = (size_t)id_bytes / REPLAYD_ID_BYTES;
+        struct call call;
+        replayd_table *table = call_begin_on(&call, handle, &table_kind);
+        found = table && call_end(&call, replayd_table_read(table, ids, id_count, length, fields,
+                                                            &batch, &call.error));
+    }
+    names_free(fields);
+    return found ? batch_describe(batch) : NULL;
+}
+
+/* (first id, length, cursor). The cursor is the struct's bytes, to be given back as `after`. */
+static PyObject *describe_episode(const replayd_episode *episode)
+{
+    return Py_BuildValue("y#Ly#", episode->first_id, (Py_ssize_t)sizeof episode->first_id,
+                         episode->length, episode, (Py_ssize_t)sizeof *episode);
+}
+
+static PyObject *table_episodes(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *handle;
+    const char *cursor;
+    Py_ssize_t cursor_bytes;
+    replayd_episode after;
+    if (!PyArg_ParseTuple(arguments, "Oz#", &handle, &cursor, &cursor_bytes))
+        return NULL;
+    if (cursor && cursor_bytes != sizeof after)
+        return PyErr_Format(PyExc_TypeError, "expected the cursor of an episode");
+    if (cursor)
+        memcpy(&after, cursor, sizeof after);
+
+    struct call call;
+    replayd_episode episodes[EPISODES_AT_ONCE];
+    size_t count;
+    replayd_table *table = call_begin_on(&call, handle, &table_kind);
+    if (!table || !call_end(&call, replayd_table_episodes(table, cursor ? &after : NULL, episodes,
+                                                          EPISODES_AT_ONCE, &count, &call.error)))
+        return NULL;
+
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; list && i < count; i++) {
+        PyObject *episode = describe_episode(&episodes[i]);
+        if (!episode || PyList_SetItem(list, (Py_ssize_t)i, episode) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+bool reading_register(PyObject *module)
+{
+    static PyMethodDef functions[] = {
+        {"table_read", table_read, METH_VARARGS},
+        {"table_episodes", table_episodes, METH_VARARGS},
+        {NULL},
+    };
+    return PyModule_AddFunctions(module, functions) == 0;
+}

@@ -1,0 +1,40 @@
+"""Reading given steps, and whole episodes."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from replayd import _batch, _native
+from replayd._batch import Batch
+from replayd._errors import NotFoundError
+
+
+def read(
+    table: _native.Handle, ids: NDArray[np.uint8], length: int, fields: tuple[str, ...] | None
+) -> Batch[NDArray[Any]]:
+    """The arrays have the leading axes of `ids`, however many, and then one of `length`."""
+
+    def unflatten(array: NDArray[Any]) -> NDArray[Any]:
+        return array.reshape(ids.shape[:-1] + array.shape[1:])
+
+    batch = _batch.assemble(_native.table_read(table, ids.tobytes(), length, fields))._map(
+        unflatten
+    )
+    batch.ids = unflatten(batch.ids)
+    return batch
+
+
+def episodes(
+    table: Callable[[], _native.Handle], fields: tuple[str, ...] | None
+) -> Iterator[Batch[NDArray[Any]]]:
+    cursor = None
+    while listed := _native.table_episodes(table(), cursor):
+        for first_id, length, _ in listed:
+            try:
+                episode = read(table(), np.frombuffer(first_id, np.uint8), length, fields)
+            except NotFoundError:
+                continue  # evicted since it was listed
+            yield episode
+        _, _, cursor = listed[-1]

@@ -1,0 +1,72 @@
+"""A table's options, checked and in the form that the extension takes. None leaves one unset."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypedDict
+
+from replayd import _native, _schema
+from replayd._arguments import choice, limit, names, number, optional, whole
+
+RewardTiming = Literal["after_action", "with_observation"]
+WhenFull = Literal["evict", "wait", "error"]
+
+_REWARD_TIMINGS = {
+    "after_action": _native.REWARD_AFTER_ACTION,
+    "with_observation": _native.REWARD_WITH_OBSERVATION,
+}
+_WHEN_FULL = {"evict": _native.FULL_EVICT, "wait": _native.FULL_WAIT, "error": _native.FULL_ERROR}
+
+
+class Limits(TypedDict, total=False):
+    """The keywords of `Client.table` that `Table.configure` can change.
+
+    Attributes:
+        capacity: In steps, exact. With `math.inf`, as in a new table, the disk is the limit.
+        when_full: "evict" the oldest steps, as a new table does; make appends "wait"; or "error".
+        min_size: Samplers wait while the table has fewer steps.
+        samples_per_insert: Steps to be sampled for each one appended beyond `min_size`. With
+            `math.inf`, as in a new table, there is no ratio.
+        tolerance: In sampled steps, how far either side may get ahead of that before it waits.
+    """
+
+    capacity: float | None
+    when_full: WhenFull | None
+    min_size: float | None
+    samples_per_insert: float | None
+    tolerance: float | None
+
+
+def table_limits(
+    *,
+    capacity: float | None = None,
+    when_full: WhenFull | None = None,
+    min_size: float | None = None,
+    samples_per_insert: float | None = None,
+    tolerance: float | None = None,
+) -> tuple[int, int, int, float, float]:
+    return (
+        optional(limit, "capacity", capacity),
+        optional(choice, "when_full", when_full, _WHEN_FULL),
+        optional(whole, "min_size", min_size),
+        optional(number, "samples_per_insert", samples_per_insert),
+        optional(number, "tolerance", tolerance),
+    )
+
+
+def fixed_options(
+    fields: Mapping[str, Any] | None,
+    mutable: Iterable[str] | None,
+    sparse: Iterable[str] | None,
+    keep_every: int | None,
+    reward_timing: RewardTiming | None,
+    prioritized: bool | None,
+    alpha: float | None,
+) -> dict[str, Any]:
+    return {
+        "fields": None if fields is None else _schema.declare(fields),
+        "mutable": names("mutable", mutable),
+        "sparse": names("sparse", sparse),
+        "keep_every": optional(whole, "keep_every", keep_every),
+        "reward_timing": optional(choice, "reward_timing", reward_timing, _REWARD_TIMINGS),
+        "prioritized": _native.UNSET if prioritized is None else bool(prioritized),
+        "alpha": optional(number, "alpha", alpha),
+    }
