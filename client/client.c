@@ -45,8 +45,6 @@ bool is_inherited(pid_t process)
 
 replayd_status client_check(const replayd_client *client, const char *what, replayd_error *error)
 {
-    if (!client)
-        return FAIL(error, REPLAYD_INVALID, "the %s is NULL", what);
     if (is_inherited(client->process))
         return FAIL(error, REPLAYD_INVALID,
                     "this %s belongs to the process that this one was forked from; connect again",

@@ -20,8 +20,13 @@ struct replayd_client {
 /* Threads do not survive a fork, and a child that used the socket would wait for ever. */
 bool is_inherited(pid_t process);
 
-/* Fails for NULL, which `what` names, and for a client that was inherited. */
+/* Fails for a client that was inherited; `what` names the handle that is being used. */
 replayd_status client_check(const replayd_client *client, const char *what, replayd_error *error);
+
+/* The first check of a public call: `handle` is named as its type, and `owner` is its client. */
+#define CHECK_HANDLE(handle, owner, error)                                                         \
+    ((handle) ? client_check(owner, #handle, error)                                                \
+              : FAIL(error, REPLAYD_INVALID, "the " #handle " is NULL"))
 
 /* Makes a call and waits for it. On success the caller frees `*call`, which `*body` lies in. */
 replayd_status client_call(replayd_client *client, enum wire_kind kind, struct buffer request,

@@ -21,7 +21,7 @@ struct task {
     bool running, cancelling;
 };
 
-replayd_status pool_open(size_t threads, struct pool **pool, replayd_error *error);
+replayd_status pool_open(size_t threads, struct pool **out, replayd_error *error);
 
 /* Every task must have been cancelled. */
 void pool_close(struct pool *pool);

@@ -6,11 +6,6 @@
 
 #include "base/random.h"
 
-replayd_status table_check(const replayd_table *table, const char *what, replayd_error *error)
-{
-    return client_check(table ? table->client : NULL, what, error);
-}
-
 struct buffer table_request(const replayd_table *table)
 {
     struct buffer request = request_begin();
@@ -117,7 +112,7 @@ replayd_status replayd_table_open(replayd_client *client, const char *name,
                                   replayd_error *error)
 {
     *out = NULL;
-    replayd_status status = client_check(client, "client", error);
+    replayd_status status = CHECK_HANDLE(client, client, error);
     if (status == REPLAYD_OK)
         status = name_check("table", name, error);
     if (status != REPLAYD_OK)
@@ -156,7 +151,7 @@ replayd_status replayd_table_configure(replayd_table *table, const replayd_table
     replayd_table_options options;
     struct settings settings;
     struct buffer lists = {0};
-    replayd_status status = table_check(table, "table", error);
+    replayd_status status = CHECK_HANDLE(table, table->client, error);
     if (status == REPLAYD_OK)
         status = read_options(given, &options, &settings, &lists, error);
     if (status == REPLAYD_OK && options.fields)
@@ -173,7 +168,7 @@ replayd_status replayd_table_configure(replayd_table *table, const replayd_table
 
 replayd_status replayd_table_clear(replayd_table *table, replayd_error *error)
 {
-    replayd_status status = table_check(table, "table", error);
+    replayd_status status = CHECK_HANDLE(table, table->client, error);
     if (status != REPLAYD_OK)
         return status;
     struct buffer request = table_request(table);
@@ -184,7 +179,7 @@ replayd_status replayd_table_clear(replayd_table *table, replayd_error *error)
 replayd_status replayd_table_fields(replayd_table *table, const replayd_array **fields,
                                     size_t *count, replayd_error *error)
 {
-    replayd_status status = table_check(table, "table", error);
+    replayd_status status = CHECK_HANDLE(table, table->client, error);
     if (status == REPLAYD_OK && !table->schema)
         status = table_fetch_schema(table, table->client->timeout_seconds, error);
     const struct schema *schema = status == REPLAYD_OK ? table->schema : NULL;
@@ -195,7 +190,7 @@ replayd_status replayd_table_fields(replayd_table *table, const replayd_array **
 
 replayd_status replayd_table_stats(replayd_table *table, replayd_stats *stats, replayd_error *error)
 {
-    replayd_status status = table_check(table, "table", error);
+    replayd_status status = CHECK_HANDLE(table, table->client, error);
     if (status != REPLAYD_OK)
         return status;
     if (stats->size < END_OF(replayd_stats, disk_write_bytes_per_day) ||

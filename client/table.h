@@ -14,8 +14,6 @@ struct replayd_table {
     struct schema *_Atomic schema; /* the server's; NULL until it is known, and then for good */
 };
 
-replayd_status table_check(const replayd_table *table, const char *what, replayd_error *error);
-
 /* A request that starts with the table's id. */
 struct buffer table_request(const replayd_table *table);
 

@@ -95,7 +95,7 @@ replayd_status replayd_table_update(replayd_table *table, const uint8_t *ids, si
                                     const replayd_array *values, size_t count, replayd_error *error)
 {
     struct update update = {.values = values, .count = count};
-    replayd_status status = table_check(table, "table", error);
+    replayd_status status = CHECK_HANDLE(table, table->client, error);
     if (status == REPLAYD_OK)
         status = match_values(table, &update, id_count, error);
     if (status != REPLAYD_OK)
@@ -115,7 +115,7 @@ replayd_status replayd_table_update_priorities(replayd_table *table, const uint8
                                                size_t id_count, const double *priorities,
                                                replayd_error *error)
 {
-    replayd_status status = table_check(table, "table", error);
+    replayd_status status = CHECK_HANDLE(table, table->client, error);
     if (status != REPLAYD_OK)
         return status;
     if (!table->prioritized)
@@ -141,7 +141,7 @@ replayd_status replayd_table_update_priorities(replayd_table *table, const uint8
 
 replayd_status replayd_table_flush(replayd_table *table, replayd_error *error)
 {
-    replayd_status status = table_check(table, "table", error);
+    replayd_status status = CHECK_HANDLE(table, table->client, error);
     if (status == REPLAYD_OK)
         status = posts_send_update(&table->posts, WIRE_TABLE_FLUSH, table_request(table), error);
     return status == REPLAYD_OK ? posts_drain(&table->posts, error) : status;

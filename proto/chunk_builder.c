@@ -97,8 +97,7 @@ void chunk_builder_add(struct chunk_builder *builder, struct codec *codec, enum 
 static void lay_out(const struct chunk_builder *builder, uint8_t *data)
 {
     const struct schema *schema = builder->schema;
-    uint32_t band_offsets[SCHEMA_MAX_FIELDS], entry_offsets[SCHEMA_MAX_FIELDS];
-    memset(band_offsets, 0, schema->count * sizeof *band_offsets);
+    uint32_t band_offsets[SCHEMA_MAX_FIELDS] = {0}, entry_offsets[SCHEMA_MAX_FIELDS] = {0};
     for (struct span bands = buffer_span(&builder->bands); bands.size > 0;) {
         uint32_t index = take_u32(&bands);
         band_offsets[index] += (uint32_t)take_span(&bands, take_u32(&bands)).size;
@@ -115,6 +114,7 @@ static void lay_out(const struct chunk_builder *builder, uint8_t *data)
     for (struct span bands = buffer_span(&builder->bands); bands.size > 0;) {
         uint32_t index = take_u32(&bands);
         struct span band = take_span(&bands, take_u32(&bands));
+        INVARIANT(!band.failed);
         memcpy(data + band_offsets[index], band.data, band.size);
         band_offsets[index] += (uint32_t)band.size;
         memcpy(data + entry_offsets[index], &band_offsets[index], sizeof(uint32_t));

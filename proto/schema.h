@@ -47,7 +47,7 @@ struct schema {
 
 /* Makes a schema from `arrays`, leaving out the first `skipped_axes` axes of each. */
 replayd_status schema_create(const replayd_array *arrays, size_t count, int skipped_axes,
-                             struct schema **schema, replayd_error *error);
+                             struct schema **out, replayd_error *error);
 void schema_free(struct schema *schema);
 
 /* Makes the fields that `settings` names mutable or sparse. */
@@ -56,7 +56,7 @@ replayd_status schema_apply_settings(struct schema *schema, const struct setting
 
 /* NULL stands for a table that has no schema yet. */
 void schema_put(struct buffer *out, const struct schema *schema);
-replayd_status schema_take(struct span *in, struct schema **schema, replayd_error *error);
+replayd_status schema_take(struct span *in, struct schema **out, replayd_error *error);
 
 /* Sets `*index` to that of the field called `name`; the error lists the fields that there are. */
 replayd_status schema_find(const struct schema *schema, const char *name, size_t *index,

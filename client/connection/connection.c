@@ -68,18 +68,25 @@ static void destroy_call(struct call *call)
     free(call);
 }
 
+/* For a call that is in no list, and that someone waits for. */
 static void complete(struct call *call, replayd_status status)
 {
-    call->connection->lanes[lane_of(call)].sent_count -= call->state != CALL_QUEUED;
-    list_remove(&call->link);
     call->state = CALL_DONE;
     call->status = status;
-    if (call->abandoned)
-        destroy_call(call);
-    else if (call->notify)
+    if (call->notify)
         task_schedule(call->notify, 0);
     else
         pthread_cond_signal(&call->done);
+}
+
+static void complete_sent(struct connection *connection, struct call *call, replayd_status status)
+{
+    connection->lanes[lane_of(call)].sent_count--;
+    list_remove(&call->link);
+    if (call->abandoned)
+        destroy_call(call);
+    else
+        complete(call, status);
 }
 
 /* What was sent goes back to the front of the queue, in its order. */
@@ -92,7 +99,7 @@ static void lose_session(struct connection *connection)
             struct call *call = CONTAINER_OF(link, struct call, link);
             call->state = CALL_QUEUED;
             if (call->abandoned)
-                complete(call, REPLAYD_OK);
+                complete_sent(connection, call, REPLAYD_OK);
         }
         list_splice(sent, &connection->lanes[lane].queued);
         list_splice(&connection->lanes[lane].queued, sent);
@@ -141,11 +148,13 @@ static void send_queued(struct connection *connection, enum lane lane)
         struct call *call = LIST_FIRST(queued, struct call, link);
         if (connection->refusal == REPLAYD_UNAVAILABLE) {
             call->error = connection->refusal_error;
+            list_pop(queued);
             complete(call, REPLAYD_UNAVAILABLE);
         } else if (!lane_is_open(connection, lane)) {
             return;
         } else if (call->request.size > connection->welcome.request_bytes) {
             /* The server would answer by disconnecting, without a word. */
+            list_pop(queued);
             complete(call, FAIL(&call->error, REPLAYD_INVALID,
                                 "a request of %s is over the server's limit of %s; raise --ram-gb",
                                 text_bytes((double)call->request.size).text,
@@ -214,7 +223,7 @@ static void accept_reply(struct connection *connection, struct reply *reply)
         send_request(connection, call);
     } else if (call) {
         call->reply = reply;
-        complete(call, status_of(header, body, &call->error));
+        complete_sent(connection, call, status_of(header, body, &call->error));
         return;
     }
     reply_free(reply);

@@ -14,7 +14,7 @@ struct call;
 
 /* Returns once the server has welcomed us. `address` must outlive the connection. */
 replayd_status connection_open(const struct address *address, struct wait *wait,
-                               struct connection **connection, replayd_error *error);
+                               struct connection **out, replayd_error *error);
 
 /* Every call must have been freed. */
 void connection_close(struct connection *connection);
@@ -33,7 +33,7 @@ struct buffer request_begin(void);
 
 /* Takes `request`, whatever the result. `notify`, if given, is scheduled when the call is done. */
 replayd_status call_start(struct connection *connection, enum wire_kind kind, struct buffer request,
-                          struct task *notify, struct call **call, replayd_error *error);
+                          struct task *notify, struct call **out, replayd_error *error);
 
 bool call_is_done(struct call *call);
 replayd_status call_wait(struct call *call, struct wait *wait, replayd_error *error);

@@ -10,7 +10,7 @@ struct reply;
 
 /* Connects in the background, again whenever the connection is lost, and sends an empty message
  * each time, which the server answers with a welcome. */
-replayd_status dealer_open(const char *address, struct dealer **dealer, replayd_error *error);
+replayd_status dealer_open(const char *address, struct dealer **out, replayd_error *error);
 void dealer_close(struct dealer *dealer);
 
 /* Waits until a message has come, `descriptor` is readable, or `seconds` have passed. */

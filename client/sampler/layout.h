@@ -34,7 +34,7 @@ struct layout {
 
 /* For options whose numbers are in range. The caller frees it. */
 replayd_status layout_create(const struct schema *schema, const replayd_sampler_options *options,
-                             struct layout **layout, replayd_error *error);
+                             struct layout **out, replayd_error *error);
 
 static inline size_t layout_count(const struct layout *layout)
 {

@@ -33,7 +33,7 @@ replayd_status replayd_table_read(replayd_table *table, const uint8_t *ids, size
                                   replayd_error *error)
 {
     *out = NULL;
-    replayd_status status = table_check(table, "table", error);
+    replayd_status status = CHECK_HANDLE(table, table->client, error);
     if (status != REPLAYD_OK)
         return status;
     if (id_count < 1 || id_count > INT32_MAX || length < 1 || length > INT32_MAX)
@@ -67,7 +67,7 @@ replayd_status replayd_table_episodes(replayd_table *table, const replayd_episod
                                       replayd_error *error)
 {
     *count = 0;
-    replayd_status status = table_check(table, "table", error);
+    replayd_status status = CHECK_HANDLE(table, table->client, error);
     if (status != REPLAYD_OK)
         return status;
     replayd_client *client = table->client;

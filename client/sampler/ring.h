@@ -26,7 +26,7 @@ struct replayd_batch {
 
 /* Takes `layout`, whatever the result. `device` is a GPU's ordinal or HOST. */
 replayd_status ring_open(struct layout *layout, int device, uint64_t slots, uint64_t prefetch,
-                         struct ring **ring, replayd_error *error);
+                         struct ring **out, replayd_error *error);
 
 /* Makes ring_claim return NULL from now on. */
 void ring_stop(struct ring *ring);
@@ -50,7 +50,7 @@ void ring_note_delay(struct ring *ring, const char *cause);
 void ring_publish(replayd_batch *batch);
 
 /* For the caller. After a timeout, `delay` has the cause that was last noted. */
-replayd_status ring_take(struct ring *ring, void *stream, struct wait *wait, replayd_batch **batch,
+replayd_status ring_take(struct ring *ring, void *stream, struct wait *wait, replayd_batch **out,
                          replayd_error *delay, replayd_error *error);
 
 #endif

@@ -128,7 +128,7 @@ static replayd_status make_plan(replayd_table *table, const replayd_sampler_opti
                                 struct plan *plan, replayd_error *error)
 {
     *plan = (struct plan){REPLAYD_SAMPLER_OPTIONS_INIT};
-    replayd_status status = table_check(table, "table", error);
+    replayd_status status = CHECK_HANDLE(table, table->client, error);
     if (status == REPLAYD_OK)
         status = options_read(&plan->options, sizeof plan->options,
                               END_OF(replayd_sampler_options, timeout_seconds), given, error);
@@ -248,7 +248,7 @@ replayd_status replayd_sampler_next(replayd_sampler *sampler, void *stream, repl
                                     replayd_error *error)
 {
     *batch = NULL;
-    replayd_status status = table_check(sampler ? sampler->source.table : NULL, "sampler", error);
+    replayd_status status = CHECK_HANDLE(sampler, sampler->source.table->client, error);
     if (status != REPLAYD_OK)
         return status;
     struct source *source = &sampler->source;
@@ -271,7 +271,7 @@ replayd_status replayd_sampler_next(replayd_sampler *sampler, void *stream, repl
 
 replayd_status replayd_sampler_set_beta(replayd_sampler *sampler, double beta, replayd_error *error)
 {
-    replayd_status status = table_check(sampler ? sampler->source.table : NULL, "sampler", error);
+    replayd_status status = CHECK_HANDLE(sampler, sampler->source.table->client, error);
     if (status == REPLAYD_OK && (status = check_fraction("beta", beta, error)) == REPLAYD_OK)
         sampler->source.beta = beta;
     return status;

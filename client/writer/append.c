@@ -219,7 +219,7 @@ static replayd_status append(replayd_writer *writer, const replayd_array *arrays
                              const bool *mask, const int64_t *time, unsigned end_kind,
                              replayd_error *error)
 {
-    replayd_status status = table_check(writer ? writer->table : NULL, "writer", error);
+    replayd_status status = CHECK_HANDLE(writer, writer->table->client, error);
     if (status != REPLAYD_OK)
         return status;
     replayd_table *table = writer->table;

@@ -110,7 +110,7 @@ replayd_status replayd_writer_open(replayd_table *table, const replayd_writer_op
 {
     *out = NULL;
     replayd_writer_options options = REPLAYD_WRITER_OPTIONS_INIT;
-    replayd_status status = table_check(table, "table", error);
+    replayd_status status = CHECK_HANDLE(table, table->client, error);
     if (status == REPLAYD_OK)
         status = options_read(&options, sizeof options, END_OF(replayd_writer_options, queue_bytes),
                               given, error);
@@ -150,7 +150,7 @@ static replayd_status flush(replayd_writer *writer, replayd_error *error)
 
 replayd_status replayd_writer_flush(replayd_writer *writer, replayd_error *error)
 {
-    replayd_status status = table_check(writer ? writer->table : NULL, "writer", error);
+    replayd_status status = CHECK_HANDLE(writer, writer->table->client, error);
     if (status != REPLAYD_OK)
         return status;
     pthread_mutex_lock(&writer->lock);

@@ -3,12 +3,23 @@
 const struct handler *handler_find(uint8_t kind)
 {
     static const struct handler *const handlers[] = {
-        &handler_draw,         &handler_read,        &handler_settle,          &handler_episodes,
-        &handler_admit,        &handler_insert,      &handler_update,          &handler_priorities,
-        &handler_table_flush,  &handler_table_open,  &handler_table_configure, &handler_table_clear,
-        &handler_table_schema, &handler_table_stats,
+        &handler_draw,
+        &handler_read,
+        &handler_settle,
+        &handler_episodes,
+        &handler_admit,
+        &handler_insert,
+        &handler_update,
+        &handler_priorities,
+        &handler_table_flush,
+        &handler_table_open,
+        &handler_table_configure,
+        &handler_table_clear,
+        &handler_table_schema,
+        &handler_table_stats,
+        NULL,
     };
-    for (size_t i = 0; i < COUNT_OF(handlers); i++)
+    for (size_t i = 0; handlers[i]; i++)
         if (handlers[i]->kind == kind)
             return handlers[i];
     return NULL;

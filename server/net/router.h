@@ -15,7 +15,7 @@ struct message {
 struct span message_span(struct message *message);
 void message_close(struct message *message);
 
-replayd_status router_open(uint64_t message_bytes, struct router **router, replayd_error *error);
+replayd_status router_open(uint64_t message_bytes, struct router **out, replayd_error *error);
 
 /* Gives queued replies a moment to leave, then runs the `sent` callbacks of all. */
 void router_close(struct router *router);

@@ -6,18 +6,10 @@
 
 #include "proto/row.h"
 #include "server/store/journal.h"
-#include "server/store/paging.h"
 #include "server/store/pressure.h"
 
 /* Garbage leaves a little at a time: one mass delete fragments the file, and holds up inserts. */
 enum { LEAST_DELETES = 256 };
-
-/* What a transaction has done for one table. */
-struct chores {
-    struct table_counters counters;
-    uint64_t deleted;
-    struct page_deletion pages;
-};
 
 static struct staged *staged_chunks(const struct commit *commit, size_t *count)
 {
@@ -192,8 +184,7 @@ static bool put_value(struct commit *commit, struct transaction *writer, struct 
 }
 
 /* `values` gets those that it makes. */
-static replayd_status write_all(struct commit *commit, struct chores *chores, struct list *values,
-                                replayd_error *error)
+static replayd_status write_all(struct commit *commit, struct list *values, replayd_error *error)
 {
     struct catalog *catalog = commit->catalog;
     struct transaction reader = store_read(catalog->store);
@@ -203,6 +194,7 @@ static replayd_status write_all(struct commit *commit, struct chores *chores, st
     struct staged *staged = staged_chunks(commit, &count);
 
     struct transaction writer = store_write(catalog->store);
+    struct chores *chores = commit->chores;
     for (uint32_t id = 0; id < catalog->count; id++) {
         struct table *table = catalog->tables[id];
         pthread_mutex_lock(&table->lock);
@@ -274,13 +266,12 @@ replayd_status commit_run(struct commit *commit, replayd_error *error)
 {
     struct catalog *catalog = commit->catalog;
     bool inserting = commit->staged.size > 0;
-    struct chores chores[CATALOG_MAX_TABLES];
     struct list values;
     list_init(&values);
     /* Rows go before the chunks that make their steps live. */
     replayd_status status = paging_save(catalog, commit->page_bytes, error);
     if (status == REPLAYD_OK)
-        status = write_all(commit, chores, &values, error);
+        status = write_all(commit, &values, error);
     commit->page_bytes = 0;
     commit->is_stalled = status != REPLAYD_OK;
     if (status != REPLAYD_OK) {
@@ -292,7 +283,7 @@ replayd_status commit_run(struct commit *commit, replayd_error *error)
         return status;
     }
     for (uint32_t id = 0; id < catalog->count; id++)
-        commit->broken |= !publish_table(commit, catalog->tables[id], &chores[id]);
+        commit->broken |= !publish_table(commit, catalog->tables[id], &commit->chores[id]);
     buffer_clear(&commit->staged);
     if (commit->broken)
         return FAIL_NO_MEMORY(error);

@@ -7,7 +7,7 @@
 #ifndef SERVER_STORE_COMMIT_H
 #define SERVER_STORE_COMMIT_H
 
-#include "server/store/catalog.h"
+#include "server/store/paging.h"
 #include "server/store/records.h"
 
 /* A chunk on its way into the store. */
@@ -23,8 +23,16 @@ struct staged {
     uint32_t offset;
 };
 
+/* What the transaction under way does for one table, apart from inserting. */
+struct chores {
+    struct table_counters counters;
+    uint64_t deleted;
+    struct page_deletion pages;
+};
+
 struct commit {
     struct catalog *catalog;
+    struct chores chores[CATALOG_MAX_TABLES];
     struct buffer staged; /* of struct staged */
     struct buffer record;
     uint64_t

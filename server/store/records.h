@@ -23,7 +23,7 @@ void records_mark_saved(struct table *table, const struct table_counters *counte
 /* Whether any are waiting, apart from the counters. */
 bool records_are_unsaved(const struct table *table);
 
-replayd_status records_take_table(struct span *in, uint32_t id, struct table **table,
+replayd_status records_take_table(struct span *in, uint32_t id, struct table **out,
                                   replayd_error *error);
 void records_take_counters(struct span *in, struct table *table);
 

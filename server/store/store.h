@@ -33,7 +33,7 @@ struct store_key {
 struct store;
 
 replayd_status store_open(const struct folder *folder, const struct budget *budget,
-                          struct store **store, replayd_error *error);
+                          struct store **out, replayd_error *error);
 void store_close(struct store *store);
 
 uint64_t store_id(const struct store *store);

@@ -26,8 +26,9 @@ static bool grow(struct mass_tree *tree, size_t leaf)
         grown.nodes[grown.leaves + i] = i < tree->leaves ? tree->nodes[tree->leaves + i] : NO_MASS;
     for (size_t node = grown.leaves - 1; node > 0; node--)
         recompute(&grown, node);
-    free(tree->nodes);
-    *tree = grown;
+    mass_tree_free(tree);
+    tree->leaves = grown.leaves;
+    tree->nodes = grown.nodes;
     return true;
 }
 

@@ -49,9 +49,9 @@ uint64_t page_steps(const struct schema *schema, uint32_t column);
 bool page_is_live(const struct schema *schema, const struct stream *stream, uint32_t column,
                   uint64_t number);
 
-/* Copies `row`. False if memory ran out. */
+/* Copies `bytes`. False if memory ran out. */
 bool pages_hold(struct pages *pages, const struct schema *schema, struct stream *stream,
-                uint32_t field, uint64_t position, struct span row);
+                uint32_t field, uint64_t position, struct span bytes);
 
 /* NULL unless the row is held. */
 const struct held_row *pages_find(const struct schema *schema, const struct stream *stream,

@@ -24,7 +24,7 @@ struct starts {
  * windows that cross episodes there is only one. */
 size_t segment_count(const struct start_rule *rule, const struct stream *stream);
 struct starts segment_starts(const struct start_rule *rule, const struct stream *stream,
-                             size_t segment);
+                             size_t index);
 uint64_t starts_count(const struct start_rule *rule, struct starts starts);
 
 /* The next run of starts in [position, limit); empty if there is none. */

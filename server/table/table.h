@@ -102,7 +102,7 @@ void table_set_owner(struct table *table, struct stream *stream, uint64_t owner)
 void table_end_session(struct table *table, uint64_t session);
 
 /* The stream, if the step at `position` is live; else NULL, and it counts a stale update. */
-struct stream *table_find_for_update(struct table *table, uint64_t stream, uint64_t position);
+struct stream *table_find_for_update(struct table *table, uint64_t id, uint64_t position);
 
 /* Sets a live step's priority^alpha. False if memory ran out. */
 bool table_set_priority(struct table *table, struct stream *stream, uint64_t position, float value);

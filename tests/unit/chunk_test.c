@@ -62,7 +62,7 @@ static void built_free(struct built *built)
 static size_t fetch(const struct built *built, struct slice slice, unsigned field_bits)
 {
     const struct schema *schema = built->schema;
-    struct wanted wanted;
+    struct wanted wanted = {{0}};
     for (size_t i = 0; i < schema->count; i++)
         wanted.rows[i] = field_bits >> i & 1 ? ALL_ROWS : 0;
     struct byte_range ranges[2 * COUNT_OF(fields)];
