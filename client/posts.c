@@ -10,7 +10,7 @@ enum { MOST_POSTS = 256 };
 struct post {
     struct call *call;
     size_t bytes;
-    bool is_update;
+    bool is_update, is_flush;
 };
 
 void posts_init(struct posts *posts, replayd_client *client)
@@ -27,14 +27,29 @@ static void drop_first(struct posts *posts)
     deque_pop_first(&posts->pending);
 }
 
+/* A flush can vouch only for the updates that its own run of the server took. */
+static void note_update(struct posts *posts, const struct post *post)
+{
+    uint64_t run = call_server_run(post->call);
+    posts->may_have_lost |= posts->unflushed_run != 0 && posts->unflushed_run != run;
+    posts->unflushed_run = post->is_flush ? 0 : run;
+    if (!posts->failure)
+        posts->failure = call_result(post->call, &(struct span){0}, &posts->error);
+    if (!posts->failure && post->is_flush && posts->may_have_lost)
+        posts->failure = FAIL(&posts->error, REPLAYD_UNAVAILABLE,
+                              "the server has restarted since the last flush, and if it was "
+                              "killed, updates from before that are lost");
+    posts->may_have_lost &= !post->is_flush;
+}
+
 static void reap(struct posts *posts)
 {
     while (posts->pending.count > 0) {
         const struct post *post = deque_at(&posts->pending, 0);
         if (!call_is_done(post->call))
             return;
-        if (post->is_update && !posts->failure)
-            posts->failure = call_result(post->call, &(struct span){0}, &posts->error);
+        if (post->is_update)
+            note_update(posts, post);
         drop_first(posts);
     }
 }
@@ -71,7 +86,7 @@ static uint64_t sent_count(const struct posts *posts)
 static replayd_status send_post(struct posts *posts, enum wire_kind kind, struct buffer request,
                                 bool is_update, replayd_error *error)
 {
-    struct post post = {NULL, request.size, is_update};
+    struct post post = {NULL, request.size, is_update, kind == WIRE_TABLE_FLUSH};
     request.failed |= !deque_reserve(&posts->pending);
     replayd_status status =
         call_start(posts->client->connection, kind, request, NULL, &post.call, error);
@@ -114,14 +129,20 @@ replayd_status posts_drain(struct posts *posts, replayd_error *error)
     return status;
 }
 
-void posts_close(struct posts *posts)
+void posts_linger(struct posts *posts)
 {
     pthread_mutex_lock(&posts->lock);
     reap(posts);
-    await(posts, sent_count(posts), UINT64_MAX,
-          fmin(posts->client->timeout_seconds, posts->updates > 0 ? INFINITY : NOTICE_SECONDS),
-          NULL);
+    double seconds =
+        fmin(posts->client->timeout_seconds, posts->updates > 0 ? INFINITY : NOTICE_SECONDS);
+    if (posts->lingered < sent_count(posts))
+        await(posts, posts->lingered = sent_count(posts), UINT64_MAX, seconds, NULL);
     pthread_mutex_unlock(&posts->lock);
+}
+
+void posts_close(struct posts *posts)
+{
+    posts_linger(posts);
     while (posts->pending.count > 0)
         drop_first(posts);
     deque_free(&posts->pending);

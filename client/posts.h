@@ -11,6 +11,9 @@ struct posts {
     pthread_mutex_t lock;
     struct deque pending; /* of struct post */
     uint64_t bytes, updates;
+    uint64_t lingered;      /* posts that have had their time */
+    uint64_t unflushed_run; /* of the server that has updates which no flush covers; or 0 */
+    bool may_have_lost;
     replayd_status failure;
     replayd_error error;
 };
@@ -18,6 +21,9 @@ struct posts {
 void posts_init(struct posts *posts, replayd_client *client);
 
 /* Gives what is pending time to arrive: updates the client's timeout, notices a moment. */
+void posts_linger(struct posts *posts);
+
+/* The same, and then drops the rest. */
 void posts_close(struct posts *posts);
 
 /* Waits while too many are pending. Takes `request`, whatever the result. */

@@ -210,12 +210,20 @@ replayd_status replayd_table_stats(replayd_table *table, replayd_stats *stats, r
     return REPLAYD_OK;
 }
 
-void replayd_table_close(replayd_table *table)
+void table_release(replayd_table *table)
 {
-    if (!table || is_inherited(table->client->process) || --table->references > 0)
+    if (--table->references > 0)
         return;
     posts_close(&table->posts);
     schema_free(table->schema);
     replayd_client_close(table->client);
     free(table);
+}
+
+void replayd_table_close(replayd_table *table)
+{
+    if (!table || is_inherited(table->client->process))
+        return;
+    posts_linger(&table->posts);
+    table_release(table);
 }

@@ -14,6 +14,9 @@ struct replayd_table {
     struct schema *_Atomic schema; /* the server's; NULL until it is known, and then for good */
 };
 
+/* Drops a reference. */
+void table_release(replayd_table *table);
+
 /* A request that starts with the table's id. */
 struct buffer table_request(const replayd_table *table);
 

@@ -14,6 +14,7 @@ void draw_request_put(struct buffer *out, const struct draw_request *request)
     put_u8(out, request->checks_only);
     put_u64(out, request->sampler);
     put_u64(out, request->seed);
+    put_u64(out, request->delivered);
     put_u64(out, request->first);
     put_u32(out, request->count);
 }
@@ -32,6 +33,7 @@ struct draw_request draw_request_take(struct span *in)
     request.checks_only = take_bool(in);
     request.sampler = take_u64(in);
     request.seed = take_u64(in);
+    request.delivered = take_u64(in);
     request.first = take_u64(in);
     request.count = take_u32(in);
     in->failed |=
@@ -125,7 +127,6 @@ void settlement_put(struct buffer *out, const struct settlement *settlement)
     put_u64(out, settlement->sampler);
     put_u64(out, settlement->delivered);
     put_u8(out, settlement->closing);
-    put_u64(out, settlement->refund);
 }
 
 struct settlement settlement_take(struct span *in)
@@ -134,7 +135,6 @@ struct settlement settlement_take(struct span *in)
     settlement.sampler = take_u64(in);
     settlement.delivered = take_u64(in);
     settlement.closing = take_bool(in);
-    settlement.refund = take_u64(in);
     in->failed |= settlement.sampler == 0;
     return settlement;
 }

@@ -25,7 +25,8 @@ struct draw_request {
     bool checks_only; /* it draws nothing, and fails only if it never could */
     uint64_t sampler; /* random: who holds what it draws from a queue */
     uint64_t seed;
-    uint64_t first; /* the number of its first draw */
+    uint64_t delivered; /* draws numbered below this have reached the caller */
+    uint64_t first;     /* the number of its first draw */
     uint32_t count;
 };
 
@@ -84,8 +85,7 @@ struct wire_slice wire_slice_take(struct span *in);
 struct settlement {
     uint64_t sampler;
     uint64_t delivered; /* those numbered below this have reached the caller */
-    bool closing;       /* the others never will, */
-    uint64_t refund;    /* and came to so many steps */
+    bool closing;       /* the others never will */
 };
 
 void settlement_put(struct buffer *out, const struct settlement *settlement);

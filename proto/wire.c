@@ -20,6 +20,7 @@ struct wire_header wire_header_take(struct span *in)
 void wire_welcome_put(struct buffer *out, const struct wire_welcome *welcome)
 {
     put_u64(out, welcome->store);
+    put_u64(out, welcome->run);
     put_u32(out, welcome->request_bytes);
     put_u32(out, welcome->insert_bytes);
 }
@@ -28,6 +29,7 @@ struct wire_welcome wire_welcome_take(struct span *in)
 {
     struct wire_welcome welcome;
     welcome.store = take_u64(in);
+    welcome.run = take_u64(in);
     welcome.request_bytes = take_u32(in);
     welcome.insert_bytes = take_u32(in);
     return welcome;

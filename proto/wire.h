@@ -52,6 +52,7 @@ struct wire_header wire_header_take(struct span *in);
 
 struct wire_welcome {
     uint64_t store;         /* 48 bits: the first part of every id */
+    uint64_t run;           /* random, and new each time that the server starts */
     uint32_t request_bytes; /* the most in one request */
     uint32_t insert_bytes;  /* the most in an insert of more than one chunk */
 };

@@ -27,6 +27,7 @@ struct call {
     replayd_status status;
     replayd_error error;
     struct reply *reply;
+    uint64_t server_run;
 };
 
 struct connection {
@@ -223,6 +224,7 @@ static void accept_reply(struct connection *connection, struct reply *reply)
         send_request(connection, call);
     } else if (call) {
         call->reply = reply;
+        call->server_run = connection->welcome.run;
         complete_sent(connection, call, status_of(header, body, &call->error));
         return;
     }
@@ -329,6 +331,14 @@ struct wire_welcome connection_welcome(struct connection *connection)
     return welcome;
 }
 
+uint64_t connection_session(struct connection *connection)
+{
+    pthread_mutex_lock(&connection->lock);
+    uint64_t session = connection->session;
+    pthread_mutex_unlock(&connection->lock);
+    return session;
+}
+
 void connection_count_writer(struct connection *connection, int change)
 {
     pthread_mutex_lock(&connection->lock);
@@ -415,6 +425,11 @@ replayd_status call_result(struct call *call, struct span *body, replayd_error *
     *body = reply_span(call->reply);
     wire_header_take(body);
     return REPLAYD_OK;
+}
+
+uint64_t call_server_run(const struct call *call)
+{
+    return call->server_run;
 }
 
 void call_free(struct call *call)

@@ -21,6 +21,8 @@ void connection_close(struct connection *connection);
 
 struct wire_welcome connection_welcome(struct connection *connection);
 
+uint64_t connection_session(struct connection *connection);
+
 /* Counts a writer in or out; a stopping server waits while there are any. */
 void connection_count_writer(struct connection *connection, int change);
 
@@ -40,6 +42,9 @@ replayd_status call_wait(struct call *call, struct wait *wait, replayd_error *er
 
 /* Of a call that is done: the server's status, and a body that lasts as long as the call. */
 replayd_status call_result(struct call *call, struct span *body, replayd_error *error);
+
+/* The run of the server that answered it. */
+uint64_t call_server_run(const struct call *call);
 
 /* Sends a call that is done once more. */
 void call_repeat(struct call *call);

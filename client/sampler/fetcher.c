@@ -50,6 +50,7 @@ static replayd_status draw(struct fetcher *fetcher, replayd_batch *batch,
 {
     replayd_table *table = fetcher->source->table;
     request.first = batch->number * fetcher->gatherer.layout->draws + first;
+    request.delivered = fetcher->source->delivered;
     struct buffer bytes = table_request(table);
     draw_request_put(&bytes, &request);
     struct call *call;
@@ -60,7 +61,8 @@ static replayd_status draw(struct fetcher *fetcher, replayd_batch *batch,
         status = await_draws(fetcher, call, &body, &batch->error);
     uint8_t flags = take_u8(&body);
     fetcher->reward_comes_later = flags & DRAW_REWARD_COMES_LATER;
-    batch->charged |= flags & DRAW_CHARGED;
+    if (flags & DRAW_CHARGED)
+        fetcher->source->is_charged = true;
     for (size_t i = first; i < first + request.count && status == REPLAYD_OK; i++) {
         fetcher->gatherer.draws[i] = draw_take(&body);
         if (body.failed || !fits_shape(&fetcher->gatherer.draws[i], &request.shape))
@@ -75,12 +77,10 @@ static replayd_status draw_batch(struct fetcher *fetcher, replayd_batch *batch)
     struct draw_request request = fetcher->source->request;
     size_t draws = fetcher->gatherer.layout->draws;
     replayd_status status = REPLAYD_OK;
-    batch->charged = false;
     for (size_t first = 0; first < draws && status == REPLAYD_OK; first += request.count) {
         request.count = (uint32_t)min_u64(draws - first, WIRE_MAX_DRAWS);
         status = draw(fetcher, batch, request, first);
     }
-    fetcher->source->charged_batches += batch->charged;
     return status;
 }
 

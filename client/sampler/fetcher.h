@@ -18,7 +18,8 @@ struct source {
     /* Held from a claim until its draw. If a later batch could draw first, it might take the last
      * that a ratio or a queue allows, while the caller waits for the earlier one. */
     pthread_mutex_t turn;
-    _Atomic uint64_t charged_batches; /* to a ratio, and not yet delivered */
+    _Atomic uint64_t delivered; /* draws */
+    _Atomic bool is_charged;    /* to a ratio */
 };
 
 struct fetcher {

@@ -18,7 +18,6 @@ struct replayd_batch {
     uint8_t *host;
     uint64_t number;
     bool filled;
-    bool charged;          /* to the table's ratio */
     replayd_status status; /* of the filling */
     replayd_error error;
     replayd_array arrays[]; /* as in the layout */

@@ -178,15 +178,17 @@ static struct draw_request first_request(const struct plan *plan)
     return request;
 }
 
-static replayd_status check_with_server(replayd_table *table, struct draw_request request,
-                                        double seconds, replayd_error *error)
+static replayd_status check_with_server(struct source *source, double seconds, replayd_error *error)
 {
+    struct draw_request request = source->request;
     request.checks_only = true;
-    struct buffer bytes = table_request(table);
+    struct buffer bytes = table_request(source->table);
     draw_request_put(&bytes, &request);
     struct call *call;
-    replayd_status status = client_call(table->client, WIRE_DRAW, bytes, fmax(seconds, 1), &call,
-                                        &(struct span){0}, error);
+    struct span body = {0};
+    replayd_status status =
+        client_call(source->table->client, WIRE_DRAW, bytes, fmax(seconds, 1), &call, &body, error);
+    source->is_charged = take_u8(&body) & DRAW_CHARGED;
     call_free(call);
     return status;
 }
@@ -203,7 +205,7 @@ static replayd_status start(replayd_sampler *sampler, struct plan *plan, replayd
     replayd_status status = ring_open(plan->layout, plan->device, (uint64_t)options->slots,
                                       (uint64_t)options->prefetch, &source->ring, error);
     if (status == REPLAYD_OK)
-        status = check_with_server(source->table, source->request, options->timeout_seconds, error);
+        status = check_with_server(source, options->timeout_seconds, error);
     while (status == REPLAYD_OK &&
            sampler->fetcher_count < clamp_u64((uint64_t)options->prefetch, 1, MAX_FETCHERS)) {
         status = fetcher_start(&sampler->fetchers[sampler->fetcher_count], source, error);
@@ -236,9 +238,9 @@ replayd_status replayd_sampler_open(replayd_table *table, const replayd_sampler_
     return status;
 }
 
-static void settle(struct source *source, struct settlement settlement)
+static void settle(struct source *source, bool closing)
 {
-    settlement.sampler = source->request.sampler;
+    struct settlement settlement = {source->request.sampler, source->delivered, closing};
     struct buffer request = table_request(source->table);
     settlement_put(&request, &settlement);
     posts_send_notice(&source->table->posts, WIRE_SETTLE, request);
@@ -262,10 +264,12 @@ replayd_status replayd_sampler_next(replayd_sampler *sampler, void *stream, repl
             error);
     if (status != REPLAYD_OK)
         return status;
-    source->charged_batches -= (*batch)->charged;
+    uint64_t delivered = ((*batch)->number + 1) * source->request.count;
+    for (uint64_t seen = source->delivered; seen < delivered;) /* other threads may be here too */
+        if (atomic_compare_exchange_weak(&source->delivered, &seen, delivered))
+            break;
     if (source->request.order == REPLAYD_ORDER_FIFO)
-        settle(source,
-               (struct settlement){.delivered = ((*batch)->number + 1) * source->request.count});
+        settle(source, false);
     return REPLAYD_OK;
 }
 
@@ -288,11 +292,8 @@ void replayd_sampler_close(replayd_sampler *sampler)
             fetcher_join(&sampler->fetchers[i]);
         ring_close(source->ring);
     }
-    const struct draw_request *request = &source->request;
-    uint64_t steps = draw_request_steps(request);
-    if (source->charged_batches > 0 || request->order == REPLAYD_ORDER_FIFO)
-        settle(source,
-               (struct settlement){.closing = true, .refund = source->charged_batches * steps});
-    replayd_table_close(source->table);
+    if (source->is_charged || source->request.order == REPLAYD_ORDER_FIFO)
+        settle(source, true);
+    table_release(source->table);
     free(sampler);
 }

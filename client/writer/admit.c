@@ -11,6 +11,19 @@ static struct buffer admission_request(const replayd_writer *writer, uint64_t le
     return request;
 }
 
+/* Samplers may be waiting for the very steps that are unflushed. And a new session takes a stream
+ * that sends nothing for abandoned. */
+static void flush_while_held(replayd_writer *writer)
+{
+    uint64_t session = connection_session(writer->table->client->connection);
+    pthread_mutex_lock(&writer->lock);
+    writer->flush.claims |= session != writer->session;
+    writer->session = session;
+    if (writer->flush.needed || writer->flush.claims)
+        writer_flush_by(writer, 0);
+    pthread_mutex_unlock(&writer->lock);
+}
+
 /* Asks until the server says yes or no. */
 static replayd_status ask(replayd_writer *writer, struct buffer request, struct wait *wait,
                           uint64_t *limit, replayd_error *error)
@@ -31,10 +44,7 @@ static replayd_status ask(replayd_writer *writer, struct buffer request, struct 
             status = status ? FAIL(error, status, "%s", cause.message) : REPLAYD_OK;
             break;
         }
-        pthread_mutex_lock(&writer->lock);
-        if (writer->flush.needed)
-            writer_flush_by(writer, 0); /* samplers may be waiting for those very steps */
-        pthread_mutex_unlock(&writer->lock);
+        flush_while_held(writer);
         if ((status = wait_pause(wait, error)) == REPLAYD_TIMEOUT)
             connection_explain_timeout(connection, cause.message, error);
         else if (status == REPLAYD_OK)

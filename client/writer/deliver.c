@@ -60,12 +60,13 @@ static void begin_flush(replayd_writer *writer)
         struct stream *stream = &writer->streams[i];
         uint64_t progress = stream_appended_progress(stream);
         uint64_t target = writer->closing && progress > 0 ? UNTIL_CLOSED : progress;
-        if (target > stream->covered) {
+        if (target > (writer->flush.claims ? 0 : stream->covered)) {
             stream->flush_target = target;
             writer->flush.streams_behind++;
             task_schedule(&stream->encoder, 0);
         }
     }
+    writer->flush.claims = false;
 }
 
 /* Flushes never overlap, so that a server that is away is owed one at most. */

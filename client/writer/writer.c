@@ -64,6 +64,7 @@ static replayd_writer *create(replayd_table *table, const replayd_writer_options
     writer->table = table;
     writer->options = *options;
     writer->server = connection_welcome(client->connection);
+    writer->session = connection_session(client->connection);
     pthread_mutex_init(&writer->lock, NULL);
     condition_init(&writer->progress);
     list_init(&writer->outbox);
@@ -101,7 +102,7 @@ static void destroy(replayd_writer *writer)
     segment_pool_free(&writer->segments);
     writer_return_grant(writer);
     connection_count_writer(writer->table->client->connection, -1);
-    replayd_table_close(writer->table);
+    table_release(writer->table);
     free(writer);
 }
 

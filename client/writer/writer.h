@@ -52,6 +52,7 @@ struct replayd_writer {
     uint64_t
         admitted_steps; /* that may have been appended; ADMITS_ALL if there is no need to ask */
     bool asking, may_hold_grant;
+    uint64_t session; /* in which it last claimed its streams */
 
     struct list outbox; /* of parcels */
     uint64_t outbox_bytes;
@@ -66,6 +67,8 @@ struct replayd_writer {
 
     struct {
         bool needed; /* something was appended since the last one began */
+        bool claims; /* the next sends something for every stream, which shows that it has a writer
+                      */
         double due;
         uint64_t begun, ended;
         size_t streams_behind;

@@ -220,14 +220,16 @@ REPLAYD_API replayd_status replayd_table_update(replayd_table *table, const uint
                                                 size_t count, replayd_error *error);
 
 /* Sets a priority for each id. One that is negative or not finite fails the whole call. A new step
- * has the highest priority that any has had, and a step with priority 0 is never drawn. */
+ * has the highest priority that any has had (at first 1), and a step with priority 0 is never
+ * drawn. */
 REPLAYD_API replayd_status replayd_table_update_priorities(replayd_table *table, const uint8_t *ids,
                                                            size_t id_count,
                                                            const double *priorities,
                                                            replayd_error *error);
 
 /* Returns when the updates made through this handle have taken effect, and they, the priorities and
- * the counters are durable. Writers have their own flush. */
+ * the counters are durable. If the server has restarted since it took some of them, that cannot be
+ * known, and this fails once with REPLAYD_UNAVAILABLE. Writers have their own flush. */
 REPLAYD_API replayd_status replayd_table_flush(replayd_table *table, replayd_error *error);
 
 /* The figures of the server's status line. A GB is 2^30 bytes. */
@@ -345,8 +347,8 @@ typedef enum replayd_order {
      */
     REPLAYD_ORDER_ONLINE = 2,
     /* A queue: each goes to one sampler, oldest first, and its steps are then freed. What a sampler
-     * had only prefetched when it closed, died or lost its server is delivered again. While the
-     * server runs, a table that has been sampled this way makes appends wait rather than evict. */
+     * had only prefetched when it closed, died or lost its server is delivered again. From then on
+     * the table makes appends wait rather than evict, until `when_full` is configured. */
     REPLAYD_ORDER_FIFO = 3
 } replayd_order;
 

@@ -37,8 +37,7 @@ struct request *credits_next_read(struct credits *credits)
         if (!session->ended) {
             if (session->block_replies == SESSION_BLOCK_REPLIES)
                 continue;
-            uint64_t bytes =
-                max_u64(credits->budget->part_bytes, request->table->largest_chunk_bytes);
+            uint64_t bytes = read_bound(credits->budget, request->table);
             if (credits->reply_bytes > 0 &&
                 credits->reply_bytes + bytes > credits->budget->reply_bytes)
                 return NULL;

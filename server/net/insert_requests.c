@@ -23,26 +23,22 @@ static replayd_status read_admit(struct request *request, struct reader *reader,
 const struct handler handler_admit = {WIRE_ADMIT, .names_table = true, .leaves_state = true,
                                       .read = read_admit};
 
-enum { INSERT_HEAD_BYTES = 16 }; /* the writer, and its steps once this insert is stored */
-
 static replayd_status prepare_insert(struct request *request, struct commit *commit)
 {
-    struct span chunks = request->body;
-    request->body = take_span(&chunks, INSERT_HEAD_BYTES);
+    struct sender sender = {request->header.session, take_u64(&request->body)};
+    sender.steps = take_u64(&request->body);
     request->needs_commit = true;
     replayd_status status =
-        chunks.failed ? request_check_body(request) : request_check_schema(request);
+        request->body.failed ? request_check_body(request) : request_check_schema(request);
     if (status != REPLAYD_OK)
         return status;
-    return commit_stage(commit, request->table, chunks, request->header.session, &request->error);
+    return commit_stage(commit, request->table, request->body, sender, &request->error);
 }
 
 static void finish_insert(struct request *request, struct catalog *catalog)
 {
     struct table *table = request->table;
-    uint64_t writer = take_u64(&request->body), steps = take_u64(&request->body);
     pthread_mutex_lock(&table->lock);
-    pacing_stored(&table->pacing, writer, steps);
     bool paced = pacing_applies(table);
     pthread_mutex_unlock(&table->lock);
     put_u8(&request->reply, (uint8_t)((pressure_on_journal(catalog) ? WIRE_CLOSE_CHUNKS : 0) |

@@ -63,14 +63,15 @@ static replayd_status prepare_settle(struct request *request, struct commit *com
     if (status != REPLAYD_OK)
         return status;
     pthread_mutex_lock(&table->lock);
-    pacing_charge(table, -(double)settlement.refund);
+    pacing_settle(table, request->header.session, &settlement);
     turns_settle(&table->turns, &settlement);
     turns_free_consumed(table);
     pthread_mutex_unlock(&table->lock);
     return REPLAYD_OK;
 }
 
-const struct handler handler_settle = {WIRE_SETTLE, .names_table = true, .prepare = prepare_settle};
+const struct handler handler_settle = {WIRE_SETTLE, .names_table = true, .leaves_state = true,
+                                       .prepare = prepare_settle};
 
 static replayd_status read_episodes(struct request *request, struct reader *reader,
                                     struct catalog *catalog)

@@ -7,6 +7,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/random.h"
 #include "base/text.h"
 #include "base/thread.h"
 
@@ -119,9 +120,10 @@ static void welcome(struct service *service, uint64_t peer, struct request *requ
     struct session *session = has_room ? session_begin(&service->sessions, peer) : NULL;
     request->header =
         (struct wire_header){.kind = WIRE_WELCOME, .session = session ? session->id : 0};
-    wire_welcome_put(&request->reply, &(struct wire_welcome){store_id(service->catalog->store),
-                                                             (uint32_t)budget->request_bytes,
-                                                             (uint32_t)budget->insert_bytes});
+    wire_welcome_put(&request->reply,
+                     &(struct wire_welcome){store_id(service->catalog->store), service->run,
+                                            (uint32_t)budget->request_bytes,
+                                            (uint32_t)budget->insert_bytes});
     if (session)
         session->heard_at = clock_now();
     else
@@ -278,6 +280,7 @@ void service_step(struct service *service, int descriptor, double seconds)
 replayd_status service_open(struct service *service, struct catalog *catalog, replayd_error *error)
 {
     service->catalog = catalog;
+    service->run = random_entropy();
     service->next_ping_at = clock_now();
     list_init(&service->sessions.all);
     credits_init(&service->credits, catalog->budget);

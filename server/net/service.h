@@ -8,6 +8,7 @@
 
 struct service {
     struct catalog *catalog;
+    uint64_t run;
     struct router *router;
     struct sessions sessions;
     struct credits credits;

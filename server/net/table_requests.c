@@ -117,6 +117,7 @@ static replayd_status prepare_configure(struct request *request, struct commit *
     if (changed.of[SAMPLES_PER_INSERT] != table->settings.of[SAMPLES_PER_INSERT])
         table->pacing.balance = 0;
     table->settings = changed;
+    table->turns.is_queue &= changes.of[WHEN_FULL] == REPLAYD_UNSET;
     table_enforce_capacity(table);
     pthread_mutex_unlock(&table->lock);
     table->definition_unsaved = request->needs_commit = true;

@@ -4,16 +4,14 @@
 
 #include "proto/row.h"
 #include "server/net/request.h"
-#include "server/store/paging.h"
+#include "server/store/pressure.h"
 
-/* Such updates are normally written back at once; they pile up only while the disk refuses them. */
-static replayd_status check_room(struct request *request, const struct commit *commit)
+/* Writes back what no longer fits in memory. If the disk refuses that, it refuses the update too.
+ */
+static replayd_status make_room(struct request *request, struct commit *commit)
 {
-    replayd_status status = request_check_schema(request);
-    if (status == REPLAYD_OK && commit->is_stalled && paging_is_over(commit->catalog))
-        return FAIL(&request->error, REPLAYD_FULL,
-                    "the server cannot store earlier updates; is its disk full?");
-    return status;
+    return paging_is_over(commit->catalog) ? commit_save_pages(commit, &request->error)
+                                           : REPLAYD_OK;
 }
 
 /* Goes through the steps of an update: to check them, or with `applying` to hold their rows. */
@@ -43,7 +41,11 @@ static bool visit_steps(struct table *table, struct span fields, struct span ste
 static replayd_status prepare_update(struct request *request, struct commit *commit)
 {
     struct table *table = request->table;
-    replayd_status status = check_room(request, commit);
+    replayd_status status = request_check_schema(request);
+    if (status == REPLAYD_OK) /* rows may grow when they are rewritten */
+        status = pressure_check_insert(commit->catalog, table, &request->error);
+    if (status == REPLAYD_OK)
+        status = make_room(request, commit);
     if (status != REPLAYD_OK)
         return status;
     struct span fields = take_span(&request->body, take_u16(&request->body) * sizeof(uint16_t));
@@ -56,6 +58,8 @@ static replayd_status prepare_update(struct request *request, struct commit *com
 }
 
 const struct handler handler_update = {WIRE_UPDATE, .names_table = true, .prepare = prepare_update};
+
+enum { PRIORITIES_AT_A_TIME = 256 };
 
 struct new_priority {
     uint64_t stream, position;
@@ -85,17 +89,20 @@ static replayd_status prepare_priorities(struct request *request, struct commit 
         take_priority(&request->body);
     request->body.failed |= !table_is_prioritized(table);
     replayd_status status = request_check_body(request);
-    if (status == REPLAYD_OK && commit->is_stalled)
-        status = check_room(request, commit);
-    pthread_mutex_lock(&table->lock);
-    while (updates.size > 0 && status == REPLAYD_OK) {
-        struct new_priority update = take_priority(&updates);
-        struct stream *stream = table_find_for_update(table, update.stream, update.position);
-        if (stream && !table_set_priority(table, stream, update.position,
-                                          weight_of(update.priority, table->settings.of[ALPHA])))
-            status = FAIL_NO_MEMORY(&request->error);
+    /* A few at a time, since each may bring a whole page into memory. */
+    while (updates.size > 0 && status == REPLAYD_OK &&
+           (status = make_room(request, commit)) == REPLAYD_OK) {
+        pthread_mutex_lock(&table->lock);
+        for (int i = 0; i < PRIORITIES_AT_A_TIME && updates.size > 0 && status == REPLAYD_OK; i++) {
+            struct new_priority update = take_priority(&updates);
+            struct stream *stream = table_find_for_update(table, update.stream, update.position);
+            if (stream &&
+                !table_set_priority(table, stream, update.position,
+                                    weight_of(update.priority, table->settings.of[ALPHA])))
+                status = FAIL_NO_MEMORY(&request->error);
+        }
+        pthread_mutex_unlock(&table->lock);
     }
-    pthread_mutex_unlock(&table->lock);
     return status;
 }
 

@@ -37,18 +37,25 @@ struct committer {
     uint64_t write_back_bytes; /* that are left of the write-back under way */
 };
 
-static void run_commit(struct committer *committer)
+static void note_commit(struct committer *committer, replayd_status status,
+                        const replayd_error *error)
 {
     if (committer->commit.broken)
-        return;
-    replayd_status before = committer->status;
-    committer->status = commit_run(&committer->commit, &committer->error);
-    if (committer->commit.broken)
-        log_error("%s; stopping, with all that was confirmed safe", committer->error.message);
-    else if (committer->status != before && committer->status != REPLAYD_OK)
-        log_warning("inserts are waiting: %s", committer->error.message);
+        log_error("%s; stopping, with all that was confirmed safe", error->message);
+    else if (status != committer->status && status != REPLAYD_OK)
+        log_warning("inserts are waiting: %s", error->message);
+    committer->status = status;
+    if (status != REPLAYD_OK)
+        committer->error = *error;
     committer->committed_at = clock_now();
     committer->workers->broken = committer->commit.broken;
+}
+
+static void run_commit(struct committer *committer)
+{
+    replayd_error error;
+    if (!committer->commit.broken)
+        note_commit(committer, commit_run(&committer->commit, &error), &error);
 }
 
 static void serve_writes(struct committer *committer, struct list *requests)
@@ -60,10 +67,12 @@ static void serve_writes(struct committer *committer, struct list *requests)
             request->needs_commit = true;
         else if (request->handler->prepare)
             request->status = request->handler->prepare(request, &committer->commit);
+        if (committer->commit.broken && !committer->workers->broken) /* by this very request */
+            note_commit(committer, request->status, &request->error);
         request->needs_commit &= request->status == REPLAYD_OK;
         needs_commit |= request->needs_commit;
     }
-    if (needs_commit || paging_is_over(committer->commit.catalog))
+    if (needs_commit || committer->commit.has_grown)
         run_commit(committer);
     while (!list_is_empty(requests)) {
         struct request *request = LIST_POP(requests, struct request, link);
@@ -98,7 +107,7 @@ static void tend_queues(struct catalog *catalog)
 {
     for (uint32_t id = 0; id < catalog->count; id++) {
         pthread_mutex_lock(&catalog->tables[id]->lock);
-        turns_free_consumed(catalog->tables[id]);
+        turns_tend(catalog->tables[id], clock_now());
         pthread_mutex_unlock(&catalog->tables[id]->lock);
     }
 }

@@ -34,9 +34,10 @@ void commit_free(struct commit *commit)
 }
 
 static replayd_status find_stream(struct commit *commit, struct table *table,
-                                  const struct chunk_head *head, struct stream **stream,
+                                  const struct wire_chunk *chunk, struct stream **stream,
                                   replayd_error *error)
 {
+    const struct chunk_head *head = &chunk->head;
     *stream = table_find_stream(table, head->stream);
     if (*stream && head->first > (*stream)->promised_end)
         return FAIL(error, REPLAYD_INVALID,
@@ -48,8 +49,10 @@ static replayd_status find_stream(struct commit *commit, struct table *table,
     replayd_status status = pressure_check_new_stream(commit->catalog, error);
     if (status != REPLAYD_OK)
         return status;
+    /* Steps that an earlier piece had, of a stream that has been forgotten, were evicted. */
+    uint64_t first = head->first + head->rows - chunk->new_steps;
     pthread_mutex_lock(&table->lock);
-    *stream = table_add_stream(table, head->stream, table_next_ordinal(table), head->first);
+    *stream = table_add_stream(table, head->stream, table_next_ordinal(table), first);
     pthread_mutex_unlock(&table->lock);
     return *stream ? REPLAYD_OK : FAIL_NO_MEMORY(error);
 }
@@ -85,14 +88,14 @@ static bool visit_rows(struct table *table, const struct wire_chunk *chunk, stru
 }
 
 static replayd_status stage_chunk(struct commit *commit, struct table *table, struct span *chunks,
-                                  uint64_t owner, replayd_error *error)
+                                  struct sender sender, replayd_error *error)
 {
     struct wire_chunk chunk = wire_chunk_take(chunks);
     if (chunks->failed || !chunk_is_whole(table->schema, &chunk.head, chunk.data) ||
         !visit_rows(table, &chunk, NULL))
         return FAIL(error, REPLAYD_CORRUPT, "a chunk arrived damaged");
     struct stream *stream;
-    replayd_status status = find_stream(commit, table, &chunk.head, &stream, error);
+    replayd_status status = find_stream(commit, table, &chunk, &stream, error);
     if (status != REPLAYD_OK)
         return status;
     struct staged staged = {
@@ -101,7 +104,8 @@ static replayd_status stage_chunk(struct commit *commit, struct table *table, st
         .content = {chunk.head, arrival_of(stream, chunk.head.first, commit->catalog->next_serial)},
         .data = chunk.data,
         .in_journal = chunk.role == ROLE_PIECE,
-        .owner = chunk.role == ROLE_LAST ? 0 : owner,
+        .is_last = chunk.role == ROLE_LAST,
+        .sender = sender,
     };
     pthread_mutex_lock(&table->lock);
     bool held = visit_rows(table, &chunk, stream);
@@ -114,13 +118,13 @@ static replayd_status stage_chunk(struct commit *commit, struct table *table, st
 }
 
 replayd_status commit_stage(struct commit *commit, struct table *table, struct span chunks,
-                            uint64_t owner, replayd_error *error)
+                            struct sender sender, replayd_error *error)
 {
     size_t before;
     staged_chunks(commit, &before);
     replayd_status status = pressure_check_insert(commit->catalog, table, error);
     while (chunks.size > 0 && status == REPLAYD_OK)
-        status = stage_chunk(commit, table, &chunks, owner, error);
+        status = stage_chunk(commit, table, &chunks, sender, error);
     if (status != REPLAYD_OK)
         unstage_from(commit, before);
     return status;
@@ -134,7 +138,7 @@ bool commit_has_chores(const struct commit *commit)
             table->pages.garbage.count > 0 || journal_is_sparse(commit->catalog, table))
             return true;
     }
-    return commit->page_bytes > 0 || paging_is_over(commit->catalog);
+    return commit->has_grown || commit->page_bytes > 0 || paging_is_over(commit->catalog);
 }
 
 static uint64_t delete_garbage(struct transaction *writer, const struct table *table, uint64_t most)
@@ -224,8 +228,9 @@ static bool publish_chunk(const struct staged *staged)
         journal_move(table, staged->stream, staged->moved_from, chunk);
         return true;
     }
-    table_set_owner(table, staged->stream, staged->owner);
-    staged->stream->closed = staged->owner == 0;
+    table_set_owner(table, staged->stream, staged->is_last ? 0 : staged->sender.session);
+    staged->stream->closed = staged->is_last;
+    pacing_stored(&table->pacing, staged->sender.writer, staged->sender.steps);
     return table_append(table, staged->stream, &staged->content.head, chunk);
 }
 
@@ -262,24 +267,47 @@ static bool publish_table(struct commit *commit, struct table *table, const stru
     return published;
 }
 
+static replayd_status note_result(struct commit *commit, replayd_status status)
+{
+    /* After a failed sync we can no longer tell what reached the disk. */
+    commit->broken |= status != REPLAYD_OK && status != REPLAYD_FULL && status != REPLAYD_NO_MEMORY;
+    return status;
+}
+
+static uint64_t stored_page_bytes(const struct catalog *catalog)
+{
+    uint64_t bytes = 0;
+    for (uint32_t id = 0; id < catalog->count; id++)
+        bytes += catalog->tables[id]->pages.stored_bytes;
+    return bytes;
+}
+
+replayd_status commit_save_pages(struct commit *commit, replayd_error *error)
+{
+    uint64_t before = stored_page_bytes(commit->catalog);
+    replayd_status status = paging_save(commit->catalog, commit->page_bytes, error);
+    commit->page_bytes = 0;
+    commit->has_grown |= stored_page_bytes(commit->catalog) > before;
+    return note_result(commit, status);
+}
+
 replayd_status commit_run(struct commit *commit, replayd_error *error)
 {
     struct catalog *catalog = commit->catalog;
-    bool inserting = commit->staged.size > 0;
+    /* Rows go before the chunks that make their steps live. If they cannot, the rest is still worth
+     * trying: its deletions may be what makes room. */
+    replayd_status paging = commit_save_pages(commit, error);
+    if (paging != REPLAYD_OK)
+        unstage_from(commit, 0);
+    commit->has_grown |= commit->staged.size > 0;
     struct list values;
     list_init(&values);
-    /* Rows go before the chunks that make their steps live. */
-    replayd_status status = paging_save(catalog, commit->page_bytes, error);
-    if (status == REPLAYD_OK)
-        status = write_all(commit, &values, error);
-    commit->page_bytes = 0;
-    commit->is_stalled = status != REPLAYD_OK;
+    replayd_status status =
+        commit->broken ? paging : note_result(commit, write_all(commit, &values, error));
     if (status != REPLAYD_OK) {
         while (!list_is_empty(&values))
             free(LIST_POP(&values, struct value, link));
         unstage_from(commit, 0);
-        /* After a failed sync we can no longer tell what reached the disk. */
-        commit->broken |= status != REPLAYD_FULL && status != REPLAYD_NO_MEMORY;
         return status;
     }
     for (uint32_t id = 0; id < catalog->count; id++)
@@ -287,7 +315,8 @@ replayd_status commit_run(struct commit *commit, replayd_error *error)
     buffer_clear(&commit->staged);
     if (commit->broken)
         return FAIL_NO_MEMORY(error);
-    if (inserting)
+    if (commit->has_grown)
         pressure_relieve(catalog);
-    return REPLAYD_OK;
+    commit->has_grown = false;
+    return paging;
 }

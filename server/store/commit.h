@@ -10,14 +10,19 @@
 #include "server/store/paging.h"
 #include "server/store/records.h"
 
+struct sender {
+    uint64_t session, writer;
+    uint64_t steps; /* that the writer has sent, with this insert */
+};
+
 /* A chunk on its way into the store. */
 struct staged {
     struct table *table;
     struct stream *stream;
     struct content content;
     struct span data;
-    bool in_journal;
-    uint64_t owner;           /* of the stream, from now on */
+    bool in_journal, is_last;
+    struct sender sender;
     struct value *moved_from; /* set if it is a piece that only changes its place */
     struct value *value;      /* where it has been put */
     uint32_t offset;
@@ -36,16 +41,19 @@ struct commit {
     struct buffer staged; /* of struct staged */
     struct buffer record;
     uint64_t
-        page_bytes;  /* of unsaved pages that the next commit is to store, beyond those it must */
-    bool is_stalled; /* the last commit failed */
-    bool broken;     /* the store or the index can no longer be trusted, and the server must stop */
+        page_bytes; /* of unsaved pages that the next commit is to store, beyond those it must */
+    bool has_grown; /* the store has, since limits were last enforced */
+    bool broken;    /* the store or the index can no longer be trusted, and the server must stop */
 };
 
 void commit_free(struct commit *commit);
 
 /* Stages the chunks of one insert, all or none. They are borrowed until commit_run returns. */
 replayd_status commit_stage(struct commit *commit, struct table *table, struct span chunks,
-                            uint64_t owner, replayd_error *error);
+                            struct sender sender, replayd_error *error);
+
+/* The first part of commit_run alone: stores the pages that must go now. */
+replayd_status commit_save_pages(struct commit *commit, replayd_error *error);
 
 /* Whether commit_run would write anything even with nothing staged. */
 bool commit_has_chores(const struct commit *commit);

@@ -1,5 +1,8 @@
 #include "server/store/paging.h"
 
+#include <inttypes.h>
+
+#include "server/log.h"
 #include "server/store/records.h"
 
 static uint64_t unsaved_priority_bytes(const struct table *table)
@@ -229,10 +232,14 @@ static bool load_priorities(void *store, uint32_t table, uint64_t stream, uint64
 {
     struct store_key key = {table, stream, PRIORITY_COLUMN, number};
     struct transaction reader = store_read(store);
-    struct span record = record_open(key, transaction_load(&reader, DB_PAGES, key));
+    struct span entry = transaction_load(&reader, DB_PAGES, key), record = record_open(key, entry);
     bool found = record.size == PRIORITY_PAGE_STEPS * sizeof *values;
     if (found)
         memcpy(values, record.data, record.size);
+    else if (!entry.failed || reader.failure)
+        log_warning("the priorities of %d steps of stream %016" PRIx64
+                    " cannot be read; they are treated as new",
+                    PRIORITY_PAGE_STEPS, stream);
     transaction_end(&reader);
     return found;
 }

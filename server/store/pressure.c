@@ -130,7 +130,8 @@ static void evict_down_to(struct catalog *catalog, measure *size_of, uint64_t li
             return;
         warn_once(table, table->totals.items, shortage);
         pthread_mutex_lock(&table->lock);
-        table_evict(table, UINT64_MAX);
+        /* Not a whole chunk at once: with paged fields, one can stand for any number of bytes. */
+        table_evict(table, divide_up(table->totals.items, 256));
         pthread_mutex_unlock(&table->lock);
     }
 }

@@ -5,6 +5,8 @@
 #include "proto/row.h"
 #include "server/store/paging.h"
 
+#define KEPT_BYTES (128 * KB) /* of rows, between reads, when no credit covers them */
+
 /* The chunk that one slice comes from. */
 struct source {
     struct span chunk; /* an address in the map, to be touched only if `mapped` */
@@ -32,6 +34,18 @@ void reader_free(struct reader *reader)
     buffer_free(&reader->sources);
     buffer_free(&reader->ranges);
     buffer_free(&reader->copy);
+}
+
+static bool has_paged_fields(const struct table *table)
+{
+    return table->schema_is_saved && table->schema->paged_bytes > 0;
+}
+
+uint64_t read_bound(const struct budget *budget, const struct table *table)
+{
+    /* Paged rows are copied twice on their way to the reply. */
+    return max_u64(budget->part_bytes, table->largest_chunk_bytes) *
+           (has_paged_fields(table) ? 3 : 1);
 }
 
 static struct span part_of(struct span chunk, size_t offset, size_t size)
@@ -238,5 +252,8 @@ replayd_status read_slices(struct reader *reader, const struct catalog *catalog,
     for (size_t i = 0; reading.sources && i < reading.count; i++)
         if (!reading.sources[i].mapped && !reading.sources[i].chunk.failed)
             governor_drop(reading.governor, range_of(&reading, reading.sources[i].chunk));
+    if (reader->rows.capacity + reader->located.held_rows.capacity + reader->copy.capacity >
+        KEPT_BYTES)
+        reader_free(reader);
     return status;
 }

@@ -18,6 +18,9 @@ struct reader {
 
 void reader_free(struct reader *reader);
 
+/* The most memory that one read takes, with its reply. Any thread may call. */
+uint64_t read_bound(const struct budget *budget, const struct table *table);
+
 /* Appends the next slices of the request's stretches to `reply`: at least one, and more while they
  * fit in the budget's part_bytes. */
 replayd_status read_slices(struct reader *reader, const struct catalog *catalog,

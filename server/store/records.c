@@ -26,7 +26,7 @@ static bool counters_equal(const struct table_counters *a, const struct table_co
 {
     return a->forgotten_steps == b->forgotten_steps && a->samples == b->samples &&
            a->stale_updates == b->stale_updates && a->balance == b->balance &&
-           a->highest_priority == b->highest_priority;
+           a->highest_priority == b->highest_priority && a->is_queue == b->is_queue;
 }
 
 void records_save_table(struct transaction *transaction, const struct table *table,
@@ -46,6 +46,7 @@ void records_save_table(struct transaction *transaction, const struct table *tab
         put_u64(scratch, counters->stale_updates);
         put_f64(scratch, counters->balance);
         put_f64(scratch, counters->highest_priority);
+        put_u8(scratch, counters->is_queue);
         record_put(transaction, DB_COUNTERS, key, scratch);
     }
     /* Before the puts, since a forgotten stream may have come back. */
@@ -99,6 +100,7 @@ void records_take_counters(struct span *in, struct table *table)
     table->stale_updates = take_u64(in);
     table->pacing.balance = take_f64(in);
     table->priorities.highest = (float)take_f64(in);
+    table->turns.is_queue = take_bool(in);
 }
 
 struct stream_record records_take_stream(struct span *in, uint64_t id)

@@ -181,8 +181,10 @@ static replayd_status finish_table(struct catalog *catalog, struct table *table,
     struct table_counters counters = table_counters(table);
     records_mark_saved(table, &counters);
     table_enforce_capacity(table); /* the last commit's evictions may not have been stored */
-    for (size_t slot = 0; slot < table->streams.count; slot++)
-        table_stream_at(table, slot)->cursors[CURSOR_ONLINE] = table_stream_at(table, slot)->end;
+    for (size_t slot = 0; slot < table->streams.count; slot++) {
+        struct stream *stream = table_stream_at(table, slot);
+        stream->cursors[CURSOR_ONLINE] = (struct cursor_place){stream->end, stream->end};
+    }
     if (table_is_prioritized(table) && !paging_start_priorities(catalog, table))
         return FAIL_NO_MEMORY(error);
     return REPLAYD_OK;

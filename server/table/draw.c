@@ -46,8 +46,9 @@ static replayd_status check_possible(const struct table *table, const struct dra
     if (request->order == REPLAYD_ORDER_PRIORITIZED && !table_is_prioritized(table))
         return FAIL(error, REPLAYD_INVALID,
                     "table \"%s\" keeps no priorities; make it with prioritized set", table->name);
-    rows += excess(request->count, 1) * min_u64(request->advance, rows);
-    if (request->order == REPLAYD_ORDER_FIFO && rows - request->shape.history > capacity)
+    rows += excess(request->count, 1) *
+            round_up(request->advance, (uint64_t)table->settings.of[KEEP_EVERY]);
+    if (request->order == REPLAYD_ORDER_FIFO && rows > capacity)
         return FAIL(error, REPLAYD_INVALID,
                     "a batch needs %s steps at once from table \"%s\", whose capacity is %s",
                     text_count(rows).text, table->name, text_count(capacity).text);
@@ -123,8 +124,7 @@ replayd_status table_draw(struct table *table, uint64_t session, const struct dr
     }
     if (request->checks_only)
         return REPLAYD_OK;
-    if (!request->replaces &&
-        (status = pacing_allow_draw(table, draw_request_steps(request), error)) != REPLAYD_OK)
+    if ((status = pacing_allow_draw(table, session, request, error)) != REPLAYD_OK)
         return status;
     status = request->order == REPLAYD_ORDER_FIFO
                  ? draw_from_queue(table, &rule, session, request, draws, error)
@@ -132,7 +132,7 @@ replayd_status table_draw(struct table *table, uint64_t session, const struct dr
     table->pacing.starved = status == REPLAYD_TIMEOUT;
     if (status == REPLAYD_OK && !request->replaces) {
         table->samples += draw_request_steps(request);
-        pacing_charge(table, (double)draw_request_steps(request));
+        pacing_charge(table, request);
     }
     return status;
 }

@@ -10,7 +10,18 @@ struct grant {
     struct list link;
     uint64_t writer, session;
     uint64_t stored, limit;
+    uint64_t credited; /* of its last steps, those that the ratio counted */
 };
+
+/* A sampler's draws, by number: those from `delivered` up to `drawn` are only prefetched. */
+struct account {
+    uint64_t sampler, session;
+    uint64_t delivered, drawn;
+    uint64_t steps_each;
+    bool closed;
+};
+
+enum { MOST_CLOSED_ACCOUNTS = 256 };
 
 void pacing_init(struct pacing *pacing)
 {
@@ -35,6 +46,7 @@ void pacing_free(struct pacing *pacing)
     while (!list_is_empty(&pacing->grants))
         free(LIST_POP(&pacing->grants, struct grant, link));
     map_free(&pacing->grants_by_writer);
+    buffer_free(&pacing->accounts);
 }
 
 void pacing_stored(struct pacing *pacing, uint64_t writer, uint64_t steps)
@@ -42,15 +54,6 @@ void pacing_stored(struct pacing *pacing, uint64_t writer, uint64_t steps)
     struct grant *grant = map_find(&pacing->grants_by_writer, writer);
     if (grant)
         set_grant(pacing, grant, max_u64(grant->stored, steps), grant->limit);
-}
-
-void pacing_end_session(struct pacing *pacing, uint64_t session)
-{
-    LIST_EACH (link, &pacing->grants) {
-        struct grant *grant = CONTAINER_OF(link, struct grant, link);
-        if (grant->session == session)
-            set_grant(pacing, grant, 0, 0);
-    }
 }
 
 static bool has_ratio(const struct table *table)
@@ -84,7 +87,8 @@ static replayd_status fit_capacity(struct table *table, const struct admission *
 /* Cuts `*steps` down to what the ratio allows, and credits them. The last row of a vector writer
  * may overshoot, so that no tolerance is too small for it. */
 static replayd_status fit_ratio(struct table *table, const struct admission *admission,
-                                uint64_t taken, uint64_t *steps, replayd_error *error)
+                                uint64_t taken, uint64_t *steps, uint64_t *credited,
+                                replayd_error *error)
 {
     struct pacing *pacing = &table->pacing;
     double ratio = table->settings.of[SAMPLES_PER_INSERT];
@@ -98,9 +102,9 @@ static replayd_status fit_ratio(struct table *table, const struct admission *adm
                     "learner running?",
                     table->name, text_count((uint64_t)pacing->balance).text, ratio);
     *steps = clamp_u64(allowed, admission->least, *steps);
-    if (allowed > 0)
-        pacing->balance += ratio * (double)excess(*steps, free_steps);
-    else
+    *credited = allowed > 0 ? excess(*steps, free_steps) : 0;
+    pacing->balance += ratio * (double)*credited;
+    if (allowed == 0 && admission->least > 0)
         pacing->starved = false; /* until a sampler has looked again */
     return REPLAYD_OK;
 }
@@ -136,14 +140,16 @@ replayd_status pacing_admit(struct table *table, uint64_t session,
     /* First take back what the writer was granted and did not use. */
     bool paced = admission->paced && has_ratio(table);
     if (paced)
-        pacing->balance -= table->settings.of[SAMPLES_PER_INSERT] *
-                           (double)excess(grant->limit, admission->appended);
+        pacing->balance -=
+            table->settings.of[SAMPLES_PER_INSERT] *
+            (double)min_u64(excess(grant->limit, admission->appended), grant->credited);
+    grant->credited = 0;
     uint64_t taken = table->totals.items + pacing->promised - excess(grant->limit, grant->stored) +
                      excess(admission->appended, grant->stored);
     uint64_t steps = admission->most;
     replayd_status status = fit_capacity(table, admission, taken, &steps, error);
     if (status == REPLAYD_OK && paced)
-        status = fit_ratio(table, admission, taken, &steps, error);
+        status = fit_ratio(table, admission, taken, &steps, &grant->credited, error);
     if (status != REPLAYD_OK)
         steps = 0;
     *limit = admission->appended + steps;
@@ -162,15 +168,77 @@ replayd_status pacing_check_batch(const struct table *table, uint64_t steps, rep
                 table->name, table->settings.of[TOLERANCE], text_count(steps).text);
 }
 
-replayd_status pacing_allow_draw(const struct table *table, uint64_t steps, replayd_error *error)
+static struct account *accounts_of(const struct pacing *pacing, size_t *count)
 {
+    *count = pacing->accounts.size / sizeof(struct account);
+    return (struct account *)pacing->accounts.data;
+}
+
+/* NULL if the table needs none, or memory ran out. It lasts until the next call. */
+static struct account *find_account(struct table *table, uint64_t sampler)
+{
+    size_t count;
+    struct account *accounts = accounts_of(&table->pacing, &count);
+    for (size_t i = 0; i < count; i++)
+        if (accounts[i].sampler == sampler)
+            return &accounts[i];
+    if (!has_ratio(table) && !table->turns.is_queue)
+        return NULL;
+    struct account *account =
+        (struct account *)buffer_extend(&table->pacing.accounts, sizeof *account);
+    if (account)
+        *account = (struct account){sampler};
+    return account;
+}
+
+static void close_account(struct table *table, struct account *account)
+{
+    if (has_ratio(table))
+        table->pacing.balance +=
+            (double)(excess(account->drawn, account->delivered) * account->steps_each);
+    account->drawn = 0;
+    account->closed = true;
+}
+
+/* Drops the accounts of `session`, and of the closed ones all but the newest. */
+static void prune_accounts(struct table *table, uint64_t session)
+{
+    size_t count, kept = 0, closed = 0;
+    struct account *accounts = accounts_of(&table->pacing, &count);
+    for (size_t i = 0; i < count; i++)
+        closed += accounts[i].closed;
+    for (size_t i = 0; i < count; i++) {
+        if (accounts[i].session == session)
+            close_account(table, &accounts[i]);
+        else if (accounts[i].closed && closed > MOST_CLOSED_ACCOUNTS)
+            closed--;
+        else
+            accounts[kept++] = accounts[i];
+    }
+    table->pacing.accounts.size = kept * sizeof *accounts;
+}
+
+replayd_status pacing_allow_draw(struct table *table, uint64_t session,
+                                 const struct draw_request *request, replayd_error *error)
+{
+    struct account *account = find_account(table, request->sampler);
+    if (account && account->closed)
+        return FAIL(error, REPLAYD_INVALID, "the sampler is closed");
+    if (account) {
+        account->session = session;
+        account->delivered = request->delivered;
+    }
     const double *settings = table->settings.of;
+    if (request->replaces)
+        return REPLAYD_OK;
     if ((double)table->totals.items < settings[MIN_SIZE])
         return FAIL(error, REPLAYD_TIMEOUT,
                     "table \"%s\" has %s steps and a min_size of %s; is an actor running?",
                     table->name, text_count(table->totals.items).text,
                     text_count((uint64_t)settings[MIN_SIZE]).text);
-    if (has_ratio(table) && table->pacing.balance - (double)steps < -settings[TOLERANCE])
+    /* Writers that have no room cannot catch up, so samplers do not wait for them. */
+    if (has_ratio(table) && !table->pacing.blocked &&
+        table->pacing.balance - (double)draw_request_steps(request) < -settings[TOLERANCE])
         return FAIL(error, REPLAYD_TIMEOUT,
                     "table \"%s\" has been sampled as much as its samples_per_insert of %g allows; "
                     "is an actor running?",
@@ -178,8 +246,37 @@ replayd_status pacing_allow_draw(const struct table *table, uint64_t steps, repl
     return REPLAYD_OK;
 }
 
-void pacing_charge(struct table *table, double steps)
+void pacing_charge(struct table *table, const struct draw_request *request)
 {
+    uint64_t steps = draw_request_steps(request);
+    struct account *account = find_account(table, request->sampler);
+    if (account) {
+        account->drawn = request->first + request->count;
+        account->steps_each = steps / request->count;
+    }
     if (has_ratio(table))
-        table->pacing.balance -= steps;
+        table->pacing.balance =
+            fmax(table->pacing.balance - (double)steps, -table->settings.of[TOLERANCE]);
+}
+
+void pacing_settle(struct table *table, uint64_t session, const struct settlement *settlement)
+{
+    struct account *account = settlement->closing ? find_account(table, settlement->sampler) : NULL;
+    if (!account)
+        return;
+    account->session = session;
+    account->delivered = settlement->delivered;
+    close_account(table, account);
+    prune_accounts(table, 0);
+}
+
+void pacing_end_session(struct table *table, uint64_t session)
+{
+    LIST_EACH (link, &table->pacing.grants) {
+        struct grant *grant = CONTAINER_OF(link, struct grant, link);
+        if (grant->session == session)
+            set_grant(&table->pacing, grant, 0, 0);
+    }
+    prune_accounts(table, session);
+    table->pacing.blocked = false; /* a writer that still waits will say so again */
 }

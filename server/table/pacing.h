@@ -8,6 +8,7 @@
 
 #include "base/list.h"
 #include "base/map.h"
+#include "proto/sampling.h"
 #include "proto/wire.h"
 
 struct table;
@@ -15,10 +16,11 @@ struct table;
 struct pacing {
     struct list grants;
     struct map grants_by_writer;
-    uint64_t promised; /* steps that have been admitted and are not yet stored */
-    double balance;    /* sampled steps that the ratio owes; negative if samplers are ahead */
-    bool starved;      /* the last draw found nothing, so more steps must come whatever the ratio */
-    bool blocked;      /* the last writer to ask found no room */
+    struct buffer accounts; /* of struct account: samplers that a ratio or a queue concerns */
+    uint64_t promised;      /* steps that have been admitted and are not yet stored */
+    double balance;         /* sampled steps that the ratio owes; negative if samplers are ahead */
+    bool starved; /* the last draw found nothing, so more steps must come whatever the ratio */
+    bool blocked; /* the last writer to ask found no room */
 };
 
 void pacing_init(struct pacing *pacing);
@@ -34,15 +36,18 @@ replayd_status pacing_admit(struct table *table, uint64_t session,
 
 /* The writer's first `steps` have been stored. */
 void pacing_stored(struct pacing *pacing, uint64_t writer, uint64_t steps);
-void pacing_end_session(struct pacing *pacing, uint64_t session);
+void pacing_end_session(struct table *table, uint64_t session);
 
 /* Refuses a batch of `steps` that the ratio could never allow. */
 replayd_status pacing_check_batch(const struct table *table, uint64_t steps, replayd_error *error);
 
-/* REPLAYD_TIMEOUT if it does not allow them yet. */
-replayd_status pacing_allow_draw(const struct table *table, uint64_t steps, replayd_error *error);
+/* REPLAYD_TIMEOUT if the draw is not allowed yet. Once it has been made, charge it. */
+replayd_status pacing_allow_draw(struct table *table, uint64_t session,
+                                 const struct draw_request *request, replayd_error *error);
+void pacing_charge(struct table *table, const struct draw_request *request);
 
-/* Charges sampled steps, or with a negative number refunds them. */
-void pacing_charge(struct table *table, double steps);
+/* If the sampler is closing: refunds what it drew and did not deliver, and refuses its late draws.
+ */
+void pacing_settle(struct table *table, uint64_t session, const struct settlement *settlement);
 
 #endif

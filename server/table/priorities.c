@@ -24,7 +24,8 @@ static void drop_page(struct priorities *priorities, struct priority_page *page)
 {
     slot_of(page->stream, page->number)->page = NULL;
     priorities->pages--;
-    priorities->dirty_pages -= page->dirty;
+    if (page->dirty)
+        priorities->dirty_pages--;
     list_remove(&page->link);
     free(page);
 }

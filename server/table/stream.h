@@ -23,6 +23,11 @@ struct chunk {
 
 enum cursor { CURSOR_ONLINE, CURSOR_FIFO, CURSOR_COUNT };
 
+struct cursor_place {
+    uint64_t next; /* nothing before it is handed out */
+    uint64_t last; /* the start that it has just advanced from; else `next` */
+};
+
 struct stream {
     uint64_t id;
     uint64_t ordinal; /* orders a table's streams, the same way after a restart */
@@ -38,10 +43,10 @@ struct stream {
     double age;            /* when the row at `first` arrived, as that queue last saw it */
     struct list unsaved;   /* linked while `first` has changed since it was stored */
 
-    struct deque priorities;        /* see priorities.h */
-    struct map held_pages;          /* see pages.h */
-    uint64_t cursors[CURSOR_COUNT]; /* see turns.h: nothing before these is handed out */
-    uint64_t needed_from;           /* for turns_free_consumed to work with */
+    struct deque priorities;                   /* see priorities.h */
+    struct map held_pages;                     /* see pages.h */
+    struct cursor_place cursors[CURSOR_COUNT]; /* see turns.h */
+    uint64_t needed_from;                      /* for turns_free_consumed to work with */
 };
 
 struct stream *stream_create(uint64_t id, uint64_t ordinal, uint64_t first);

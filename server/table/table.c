@@ -212,7 +212,7 @@ void table_end_session(struct table *table, uint64_t session)
     for (size_t slot = 0; slot < table->streams.count; slot++)
         if (table_stream_at(table, slot)->owner == session)
             table_set_owner(table, table_stream_at(table, slot), 0);
-    pacing_end_session(&table->pacing, session);
+    pacing_end_session(table, session);
     turns_end_session(&table->turns, session);
 }
 
@@ -393,8 +393,9 @@ uint64_t table_stored_bytes(const struct table *table)
 
 struct table_counters table_counters(const struct table *table)
 {
-    return (struct table_counters){table->forgotten_steps, table->samples, table->stale_updates,
-                                   table->pacing.balance, table->priorities.highest};
+    return (struct table_counters){table->forgotten_steps,    table->samples,
+                                   table->stale_updates,      table->pacing.balance,
+                                   table->priorities.highest, table->turns.is_queue};
 }
 
 uint64_t table_inserts(const struct table *table)

@@ -31,6 +31,7 @@ struct table_totals {
 struct table_counters {
     uint64_t forgotten_steps, samples, stale_updates;
     double balance, highest_priority;
+    bool is_queue;
 };
 
 struct table {

@@ -32,11 +32,15 @@ static bool find_candidate(const struct start_rule *rule, enum cursor cursor,
                            struct candidate *candidate)
 {
     struct stream *stream = candidate->stream;
-    uint64_t *next = &stream->cursors[cursor];
-    if (*next >= stream->end)
+    struct cursor_place *place = &stream->cursors[cursor];
+    /* A stride does not carry over into the next episode. */
+    if (place->last < place->next)
+        place->next = min_u64(place->next, segment_end(rule, stream, place->last));
+    if (place->next >= stream->end)
         return false;
-    struct starts starts = starts_from(rule, stream, *next, stream->end);
-    *next = max_u64(*next, starts.to > 0 ? starts.from : segment_first(rule, stream, stream->end));
+    struct starts starts = starts_from(rule, stream, place->next, stream->end);
+    place->last = place->next = max_u64(
+        place->next, starts.to > 0 ? starts.from : segment_first(rule, stream, stream->end));
     if (starts.to == 0)
         return false;
     candidate->start = starts.from;
@@ -65,7 +69,7 @@ static uint32_t draw_new(struct table *table, const struct start_rule *rule, enu
             oldest = other->arrival < oldest->arrival ? other : oldest;
         draws[drawn] = start_draw(rule, oldest->stream, oldest->start);
         oldest->stream->cursors[cursor] =
-            min_u64(oldest->start + advance, segment_end(rule, oldest->stream, oldest->start));
+            (struct cursor_place){oldest->start + advance, oldest->start};
         if (!find_candidate(rule, cursor, oldest))
             memmove(oldest, oldest + 1, (size_t)(candidates + --count - oldest) * sizeof *oldest);
     }
@@ -149,15 +153,14 @@ void turns_end_session(struct turns *turns, uint64_t session)
 void turns_free_consumed(struct table *table)
 {
     const struct turns *turns = &table->turns;
-    if (!turns->is_queue)
+    if (!turns->is_queue || turns->rule.shape.length == 0)
         return;
     for (size_t slot = 0; slot < table->streams.count; slot++) {
         struct candidate candidate = {table_stream_at(table, slot)};
         struct stream *stream = candidate.stream;
-        /* A tail too short to draw is kept if its writer may come back, until room is needed. */
         bool is_spent = !find_candidate(&turns->rule, CURSOR_FIFO, &candidate) && !stream->owner &&
-                        (stream->closed || table->pacing.blocked);
-        stream->needed_from = is_spent ? UINT64_MAX : stream->cursors[CURSOR_FIFO];
+                        (stream->closed || turns->frees_tails);
+        stream->needed_from = is_spent ? UINT64_MAX : stream->cursors[CURSOR_FIFO].next;
     }
     size_t count;
     const struct lease *leases = leases_of(turns, &count);
@@ -175,4 +178,15 @@ void turns_free_consumed(struct table *table)
                        max_u64(first, segment_first(&turns->rule, stream,
                                                     min_u64(stream->needed_from, stream->end))));
     }
+}
+
+/* A tail too short to draw is kept for its writer, unless the queue has been full for longer than a
+ * writer that is alive takes to come back. */
+void turns_tend(struct table *table, double now)
+{
+    struct turns *turns = &table->turns;
+    if (!table->pacing.blocked || turns->unblocked_at == 0)
+        turns->unblocked_at = now;
+    turns->frees_tails = now - turns->unblocked_at > WIRE_LEASE_SECONDS;
+    turns_free_consumed(table);
 }

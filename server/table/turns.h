@@ -12,7 +12,9 @@ struct table;
 
 struct turns {
     bool is_queue;          /* a fifo sampler has been here, */
-    struct start_rule rule; /* most recently with this rule */
+    struct start_rule rule; /* most recently with this rule; zeros if not since the start */
+    double unblocked_at;    /* when writers were last seen to have room */
+    bool frees_tails;       /* of writers that have gone without closing */
     struct buffer leases;   /* of struct lease, oldest first */
     struct buffer candidates;
 };
@@ -33,5 +35,8 @@ void turns_end_session(struct turns *turns, uint64_t session);
 
 /* Evicts what a queue has no more use for. Committing thread only. */
 void turns_free_consumed(struct table *table);
+
+/* The same, to be called several times a second, at time `now`. */
+void turns_tend(struct table *table, double now);
 
 #endif

@@ -1,7 +1,7 @@
 add_library(test_steps STATIC ../support/steps.c)
 target_link_libraries(test_steps PUBLIC test_support replayd m)
 
-foreach(name bad_input crowd fairness limits model pacing packing priorities queues reading
+foreach(name bad_input crowd fairness limits mishaps model pacing packing priorities queues reading
              refusals restart starting transitions updates windows writer)
   replayd_test(${name} LINK test_steps LABELS threads)
 endforeach()
