@@ -189,7 +189,7 @@ static double disk_write_bytes(pid_t pid)
 static void measure_rewrites(const char *name, double budgets, int64_t keep_every, double seconds)
 {
     struct service service;
-    service_start(&service, "0.5");
+    service_start(&service, "2");
     struct private_server *server = &service.server;
     struct memory_watch watch;
     check(memory_watch_start(&watch, server->pid, server->data_file, &error));

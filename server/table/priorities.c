@@ -35,8 +35,12 @@ static struct priority_page *page_of(struct priorities *priorities, struct strea
                                      uint64_t number, bool is_new)
 {
     struct priority_slot *slot = slot_of(stream, number);
-    if (slot->page)
+    if (slot->page) {
+        /* It is about to be read whole, and is unlikely to be in the cache. */
+        for (size_t i = 0; i < PRIORITY_PAGE_STEPS; i += 64 / sizeof(float))
+            __builtin_prefetch(&slot->page->values[i]);
         return slot->page;
+    }
     while (priorities->pages >= priorities->most_pages && !list_is_empty(&priorities->clean))
         drop_page(priorities, LIST_POP(&priorities->clean, struct priority_page, link));
     struct priority_page *page = slot->page = malloc(sizeof *page);
