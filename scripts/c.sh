@@ -25,7 +25,7 @@ c_cuda_header_folder() {
     if [[ ! -e $folder/nvidia/cu13/include/cuda.h ]]; then
         need_packages python3-pip
         say "there is no CUDA Toolkit; installing NVIDIA's header wheel in build/cuda"
-        if ! python3 -m pip install --quiet --no-deps --root-user-action=ignore \
+        if ! PIP_ROOT_USER_ACTION=ignore python3 -m pip install --quiet --no-deps \
             --target "$folder" 'nvidia-cuda-runtime==13.*' >&2; then
             say "that failed, so this build will have no GPU support"
             return

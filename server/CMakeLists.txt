@@ -19,6 +19,6 @@ add_library(server_net STATIC
   net/insert_requests.c net/sample_requests.c net/table_requests.c net/update_requests.c)
 target_link_libraries(server_net PUBLIC server_store PRIVATE PkgConfig::zmq)
 
-add_executable(replayd_server main.c options.c report.c)
+add_executable(replayd_server main.c options.c report.c wear.c)
 target_link_libraries(replayd_server PRIVATE server_net)
 set_target_properties(replayd_server PROPERTIES OUTPUT_NAME replayd)

@@ -6,22 +6,10 @@
 #include "base/text.h"
 #include "base/thread.h"
 #include "server/log.h"
+#include "server/wear.h"
 
 /* Rates are taken over the last TICKS ticks of a second, and a line is logged as often. */
 enum { TICKS = 5 };
-
-/* The rate of disk writes is taken over one to two such periods. */
-#define WEAR_PERIOD_SECONDS 300
-#define WEAR_LEAST_SECONDS 30 /* before which a burst could pass for a rate */
-#define WEAR_WARNING_BYTES_PER_DAY (1024.0 * GB)
-
-struct wear {
-    struct {
-        double time;
-        uint64_t bytes;
-    } since, next;
-    bool warned;
-};
 
 struct counts {
     double time;
@@ -84,22 +72,12 @@ static void log_if_changed(const struct catalog *catalog, struct table *table,
 
 static void update_wear(struct catalog *catalog, struct wear *wear, double now)
 {
-    uint64_t bytes = store_written_bytes(catalog->store);
-    double seconds = now - wear->since.time,
-           per_day = (double)(bytes - wear->since.bytes) / seconds * 86400;
-    catalog->written_bytes_per_day = per_day;
-    if (!wear->warned && seconds >= WEAR_LEAST_SECONDS && per_day > WEAR_WARNING_BYTES_PER_DAY) {
+    if (wear_update(wear, (struct wear_mark){now, store_written_bytes(catalog->store)}))
         log_warning("writing %s a day to the disk, which can wear out an SSD; if that is for "
                     "mutable fields, "
                     "make them sparse with keep_every, or raise --ram-gb",
-                    text_bytes(per_day).text);
-        wear->warned = true;
-    }
-    if (now >= wear->next.time + WEAR_PERIOD_SECONDS) {
-        wear->since = wear->next;
-        wear->next.time = now;
-        wear->next.bytes = bytes;
-    }
+                    text_bytes(wear->bytes_per_day).text);
+    catalog->written_bytes_per_day = wear->bytes_per_day;
 }
 
 static void tick(struct report *report, bool logging)
@@ -134,7 +112,9 @@ replayd_status report_start(struct catalog *catalog, struct report **out, replay
     if (!report)
         return FAIL_NO_MEMORY(error);
     report->catalog = catalog;
-    report->wear.since.time = report->wear.next.time = report->last_tick = clock_now();
+    report->last_tick = clock_now();
+    report->wear =
+        wear_begin((struct wear_mark){report->last_tick, store_written_bytes(catalog->store)});
     pthread_mutex_init(&report->lock, NULL);
     condition_init(&report->stop);
     for (uint32_t id = 0; id < catalog->count; id++) {

@@ -105,7 +105,7 @@ typedef struct replayd_client_options {
     double connect_timeout_seconds; /* how long to look for a server that is not there yet */
     double timeout_seconds;         /* how long a call on a table waits for its answer */
     int64_t threads;                /* that compress and decode; unset: one a core, up to 8 */
-    /* If set, a call that waits runs this on its own thread every 50 ms, with no lock held.
+    /* If set, a call that waits runs this every 50 ms, on the calling thread and with no lock held.
      * Returning true ends the call with REPLAYD_INTERRUPTED; its handle stays usable. */
     bool (*interrupted)(void *context);
     void *interrupted_context;

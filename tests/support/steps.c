@@ -309,6 +309,14 @@ replayd_batch *next_checked(replayd_sampler *sampler)
     return batch;
 }
 
+int64_t next_start(replayd_sampler *sampler)
+{
+    replayd_batch *batch = next_checked(sampler);
+    int64_t start = batch_numbers(batch)[0];
+    replayd_batch_release(batch, NULL);
+    return start;
+}
+
 replayd_batch *rig_batch(const struct rig *rig, replayd_sampler_options options)
 {
     replayd_sampler *sampler = rig_sampler(rig, options);

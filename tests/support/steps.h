@@ -105,6 +105,9 @@ replayd_batch *rig_read(const struct rig *rig, struct id first, int64_t length);
 /* The next batch, checked: each window's numbers are consecutive, and each frame is its step's. */
 replayd_batch *next_checked(replayd_sampler *sampler);
 
+/* The number that starts it. */
+int64_t next_start(replayd_sampler *sampler);
+
 /* One such batch, from a sampler of its own. */
 replayd_batch *rig_batch(const struct rig *rig, replayd_sampler_options options);
 

@@ -15,14 +15,6 @@ static replayd_sampler_options from_queue(int64_t length)
     return options;
 }
 
-static int64_t next_start(replayd_sampler *sampler)
-{
-    replayd_batch *batch = next_checked(sampler);
-    int64_t start = batch_numbers(batch)[0];
-    replayd_batch_release(batch, NULL);
-    return start;
-}
-
 TEST(a_killed_learners_prefetch_is_refunded)
 {
     struct rig rig = {0};

@@ -14,15 +14,6 @@ static replayd_sampler_options in_order(replayd_order order, int64_t batch_size,
     return options;
 }
 
-/* The number that starts the next batch, which is of one window. */
-static int64_t next_start(replayd_sampler *sampler)
-{
-    replayd_batch *batch = next_checked(sampler);
-    int64_t start = batch_numbers(batch)[0];
-    replayd_batch_release(batch, NULL);
-    return start;
-}
-
 #define assert_starts(sampler, ...)                                                                \
     check_starts(sampler, (const int64_t[]){__VA_ARGS__},                                          \
                  COUNT_OF(((const int64_t[]){__VA_ARGS__})))
