@@ -200,14 +200,13 @@ TEST(a_return_is_float32_unless_the_rewards_are_float64)
     const struct {
         replayd_dtype dtype;
         const void *rewards;
-        double gamma;
-        float expected;
+        double gamma, expected;
     } cases[] = {
-        {REPLAYD_INT8, (int8_t[]){-128, -3, 9}, 0.5, -129.5F},
+        {REPLAYD_INT8, (int8_t[]){-128, -3, 9}, 0.5, -129.5},
         {REPLAYD_UINT8, (uint8_t[]){255, 255, 9}, 1, 510},
         {REPLAYD_INT64, (int64_t[]){7, 5, 9}, 0, 7},
-        {REPLAYD_FLOAT16, (uint16_t[]){0x3E00, 0xC000, 0}, 0.5, 0.5F},  /* 1.5 and -2 */
-        {REPLAYD_BFLOAT16, (uint16_t[]){0x3FC0, 0xC000, 0}, 0.5, 0.5F}, /* the same */
+        {REPLAYD_FLOAT16, (uint16_t[]){0x3E00, 0xC000, 0}, 0.5, 0.5},  /* 1.5 and -2 */
+        {REPLAYD_BFLOAT16, (uint16_t[]){0x3FC0, 0xC000, 0}, 0.5, 0.5}, /* the same */
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         replayd_batch *batch = return_of(cases[i].dtype, cases[i].rewards, cases[i].gamma);
