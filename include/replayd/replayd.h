@@ -141,7 +141,7 @@ typedef enum replayd_when_full {
 
 typedef enum replayd_reward_timing {
     REPLAYD_REWARD_AFTER_ACTION = 0,    /* row t holds the reward for action t */
-    REPLAYD_REWARD_WITH_OBSERVATION = 1 /* row t + 1 does, as in Dreamer */
+    REPLAYD_REWARD_WITH_OBSERVATION = 1 /* row t + 1 does, so a last row never has an action */
 } replayd_reward_timing;
 
 /* A list of field names. */
@@ -339,6 +339,8 @@ REPLAYD_API replayd_status replayd_writer_close(replayd_writer *writer, replayd_
 typedef struct replayd_sampler replayd_sampler;
 typedef struct replayd_batch replayd_batch;
 
+/* "Oldest" is exact within a stream; between streams, age is known to within some dozens of steps
+ * or, for small ones, up to 4,095. */
 typedef enum replayd_order {
     REPLAYD_ORDER_UNIFORM = 0, /* every valid window or transition is equally likely */
     /* In proportion to the priority^alpha of its first step. It waits while all of those are 0. */

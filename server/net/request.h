@@ -25,7 +25,7 @@ struct request {
 
     uint64_t inbound_bytes, reply_bytes; /* what it holds of the budget's shares */
     /* Once its reply has been lent to the socket: */
-    struct queue *outbox;
+    struct queue *_Atomic outbox; /* set last: it hands the request to ZeroMQ's thread */
     struct list lent_link;
     double lent_at;
     bool stuck;

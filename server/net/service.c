@@ -99,8 +99,8 @@ static void answer(struct service *service, struct request *request)
         request_free(service, request);
         return;
     }
-    request->outbox = &service->done;
     credits_lent(&service->credits, request, clock_now());
+    request->outbox = &service->done;
     if (!router_lend(service->router, session->peer, reply, reply_has_left, request))
         end_session(service, session);
 }

@@ -149,7 +149,7 @@ TEST(a_run_that_cannot_work_says_so_before_it_inserts)
 {
     const char *const cases[][2] = {
         {"--batch=1x196", "a window needs 196 steps of one episode"},
-        {"--capacity=64", "the table's 64 would hold none"},
+        {"--capacity=64", "whose capacity is 64"},
         {"--batch=1e6x65", "over the limit"},
         {"--device=abacus", "abacus"},
         {"--ram-gb=1e-9", "replayd ended with status"},
