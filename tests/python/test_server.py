@@ -10,9 +10,11 @@ import replayd
 from support import fill, python, wait_until
 
 OWNER = """
-    import math, sys
+    import math, signal, sys
     import replayd
 
+    # Tests that run in a shell's background inherit an ignored SIGINT.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     server = replayd.Server(*sys.argv[1:], ram_gb=0.25)
     writer = replayd.connect(server.endpoint).table("t").writer(flush_seconds=math.inf)
     writer.append({"k": 1})
