@@ -81,7 +81,8 @@ TEST(a_writer_that_is_held_back_keeps_its_tail_through_a_restart)
     rig_kill_and_restart(&rig);
     wait_until(try_step(writer, 25) == REPLAYD_TIMEOUT && last_row_is_open(&rig, last));
     replayd_sampler *sampler = rig_sampler(&rig, from_queue(10));
-    assert_true(next_start(sampler) == 0 && next_start(sampler) == 10);
+    assert_int_equal(next_start(sampler), 0);
+    assert_int_equal(next_start(sampler), 10);
     insist_on_steps(writer, 25, 29);
     assert_int_equal(next_start(sampler), 20);
     replayd_sampler_close(sampler);
@@ -125,7 +126,8 @@ TEST(a_long_stride_does_not_skip_into_an_episode_that_begins_later)
     write_episode(writer, 4, 5, REPLAYD_TERMINATED);
     write_steps(writer, 6, 19);
     assert_ok(replayd_writer_close(writer, &test_error));
-    assert_true(next_start(sampler) == 6 && next_start(sampler) == 16);
+    assert_int_equal(next_start(sampler), 6);
+    assert_int_equal(next_start(sampler), 16);
     replayd_sampler_close(sampler);
     rig_stop(&rig);
 }
@@ -145,7 +147,7 @@ TEST(a_queue_too_small_for_a_batch_and_its_stacks_is_refused)
 enum { WORDS = 4096, STEPS = 1000 };
 
 /* Starts a table of STEPS steps whose one field is mutable and all zeros, and returns their ids. */
-static uint8_t *start_with_zeros(struct rig *rig, uint64_t *zeros, const char *disk_gb)
+static uint8_t *start_with_zeros(struct rig *rig, const uint64_t *zeros, const char *disk_gb)
 {
     replayd_table_options options = table_options(REPLAYD_UNSET);
     options.mutable_fields = NAMES("latent");
