@@ -1,12 +1,15 @@
 # Episodes from .npz files. The example actor reads them with this too.
-add_library(bench_recording STATIC episode_files.c npy_elements.c npy_header.c npz.c recording.c
-                                   recording_load.c)
+add_library(bench_recording STATIC recording/episode_files.c recording/load.c
+                                   recording/npy_elements.c recording/npy_header.c recording/npz.c
+                                   recording/recording.c)
 target_link_libraries(bench_recording PUBLIC base replayd PRIVATE PkgConfig::zip)
 
-add_library(bench_run STATIC baseline.c checker.c kernel_figures.c memory_watch.c options.c
-                             private_server.c progress.c readback.c report.c run.c run_insert.c
-                             run_sample.c scratch.c)
-target_link_libraries(bench_run PUBLIC bench_recording PRIVATE ${CMAKE_DL_LIBS})
+add_library(bench_common STATIC kernel_figures.c options.c private_server.c progress.c scratch.c)
+target_link_libraries(bench_common PUBLIC bench_recording)
+
+add_library(bench_run STATIC run/baseline.c run/checker.c run/insert.c run/memory_watch.c
+                             run/readback.c run/report.c run/run.c run/sample.c)
+target_link_libraries(bench_run PUBLIC bench_common PRIVATE ${CMAKE_DL_LIBS})
 
 add_executable(replayd-bench main.c)
 target_link_libraries(replayd-bench PRIVATE bench_run)

@@ -5,7 +5,7 @@
 
 #include "base/numbers.h"
 #include "bench/progress.h"
-#include "bench/run.h"
+#include "bench/run/run.h"
 
 enum { EXIT_DONE = 0, EXIT_FAILED = 1, EXIT_USAGE = 2 };
 

@@ -10,8 +10,8 @@
 #include "base/random.h"
 #include "base/text.h"
 #include "bench/kernel_figures.h"
-#include "bench/memory_watch.h"
 #include "bench/private_server.h"
+#include "bench/run/memory_watch.h"
 
 static replayd_error error;
 

@@ -1,6 +1,6 @@
 /* Copies a batch's bytes back from a GPU, so that what arrived there is what gets checked. */
-#ifndef BENCH_READBACK_H
-#define BENCH_READBACK_H
+#ifndef BENCH_RUN_READBACK_H
+#define BENCH_RUN_READBACK_H
 
 #include "base/error.h"
 

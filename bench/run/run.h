@@ -1,12 +1,12 @@
 /* One run of the benchmark: its phases, in order, and what they share. */
-#ifndef BENCH_RUN_H
-#define BENCH_RUN_H
+#ifndef BENCH_RUN_RUN_H
+#define BENCH_RUN_RUN_H
 
 #include <stdatomic.h>
 
-#include "bench/checker.h"
 #include "bench/private_server.h"
-#include "bench/report.h"
+#include "bench/run/checker.h"
+#include "bench/run/report.h"
 
 struct run {
     const struct options *options;

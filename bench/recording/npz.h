@@ -1,6 +1,6 @@
 /* Reads one episode from a .npz file, which is a zip archive of .npy files. */
-#ifndef BENCH_NPZ_H
-#define BENCH_NPZ_H
+#ifndef BENCH_RECORDING_NPZ_H
+#define BENCH_RECORDING_NPZ_H
 
 #include "base/error.h"
 

@@ -1,4 +1,4 @@
-#include "bench/readback.h"
+#include "bench/run/readback.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

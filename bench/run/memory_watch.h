@@ -1,7 +1,7 @@
 /* The peaks of a server's memory. The kernel keeps that of resident memory; page tables and cached
  * pages have no high-water mark, so a thread polls them. */
-#ifndef BENCH_MEMORY_WATCH_H
-#define BENCH_MEMORY_WATCH_H
+#ifndef BENCH_RUN_MEMORY_WATCH_H
+#define BENCH_RUN_MEMORY_WATCH_H
 
 #include <sys/types.h>
 

@@ -4,8 +4,8 @@
 
 #include "base/numbers.h"
 #include "base/text.h"
-#include "bench/episode_files.h"
-#include "bench/recording.h"
+#include "bench/recording/episode_files.h"
+#include "bench/recording/recording.h"
 
 /* A training run's folder can be far larger than RAM, and this much of it is a fair sample. */
 #define ENOUGH_BYTES (2 * GB)

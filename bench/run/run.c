@@ -1,4 +1,4 @@
-#include "bench/run.h"
+#include "bench/run/run.h"
 
 #include <inttypes.h>
 

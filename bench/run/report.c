@@ -1,4 +1,4 @@
-#include "bench/report.h"
+#include "bench/run/report.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,4 +1,4 @@
-#include "bench/baseline.h"
+#include "bench/run/baseline.h"
 
 #include <stdlib.h>
 #include <string.h>

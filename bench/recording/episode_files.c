@@ -1,4 +1,4 @@
-#include "bench/episode_files.h"
+#include "bench/recording/episode_files.h"
 
 #include <errno.h>
 #include <fts.h>

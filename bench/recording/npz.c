@@ -1,4 +1,4 @@
-#include "bench/npz.h"
+#include "bench/recording/npz.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -7,7 +7,7 @@
 
 #include "base/bytes.h"
 #include "base/numbers.h"
-#include "bench/npy.h"
+#include "bench/recording/npy.h"
 
 #define SUFFIX ".npy"
 

@@ -1,6 +1,6 @@
 /* NumPy's .npy format, versions 1 to 3. It is fed bytes, trusts none of them, and knows no file. */
-#ifndef BENCH_NPY_H
-#define BENCH_NPY_H
+#ifndef BENCH_RECORDING_NPY_H
+#define BENCH_RECORDING_NPY_H
 
 #include "base/error.h"
 

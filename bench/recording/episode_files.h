@@ -1,6 +1,6 @@
 /* Finds the episode files among what the user named. */
-#ifndef BENCH_EPISODE_FILES_H
-#define BENCH_EPISODE_FILES_H
+#ifndef BENCH_RECORDING_EPISODE_FILES_H
+#define BENCH_RECORDING_EPISODE_FILES_H
 
 #include "base/error.h"
 

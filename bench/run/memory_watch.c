@@ -1,4 +1,4 @@
-#include "bench/memory_watch.h"
+#include "bench/run/memory_watch.h"
 
 #include <math.h>
 #include <time.h>

@@ -5,7 +5,7 @@
 #include "base/numbers.h"
 #include "bench/kernel_figures.h"
 #include "bench/progress.h"
-#include "bench/run.h"
+#include "bench/run/run.h"
 
 /* The checking phase also warms the sampler's buffers and the server's caches for the timed one. */
 #define CHECKING_SHARE_OF_SECONDS 0.5

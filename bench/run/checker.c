@@ -1,11 +1,11 @@
-#include "bench/checker.h"
+#include "bench/run/checker.h"
 
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/bytes.h"
 #include "base/random.h"
-#include "bench/readback.h"
+#include "bench/run/readback.h"
 
 #define ID_POSITION_OFFSET 14 /* after the store and the stream */
 

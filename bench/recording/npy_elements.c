@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "bench/npy.h"
+#include "bench/recording/npy.h"
 
 /* Walks `from` in its own order, in which the first axis varies fastest. */
 static void copy_transposed(const struct npy_header *header, size_t width, const uint8_t *from,

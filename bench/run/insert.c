@@ -2,7 +2,7 @@
 #include "base/numbers.h"
 #include "bench/kernel_figures.h"
 #include "bench/progress.h"
-#include "bench/run.h"
+#include "bench/run/run.h"
 
 #define STEPS_BETWEEN_PROGRESS 1000
 

@@ -1,9 +1,9 @@
 /* The yardstick for sampling: one thread copying windows out of uncompressed arrays. */
-#ifndef BENCH_BASELINE_H
-#define BENCH_BASELINE_H
+#ifndef BENCH_RUN_BASELINE_H
+#define BENCH_RUN_BASELINE_H
 
 #include "bench/options.h"
-#include "bench/recording.h"
+#include "bench/recording/recording.h"
 
 struct baseline {
     double source_bytes;

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "base/numbers.h"
-#include "bench/npy.h"
+#include "bench/recording/npy.h"
 
 struct cursor {
     const uint8_t *at, *end;

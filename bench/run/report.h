@@ -1,9 +1,9 @@
 /* What a run measured, and how it is printed. */
-#ifndef BENCH_REPORT_H
-#define BENCH_REPORT_H
+#ifndef BENCH_RUN_REPORT_H
+#define BENCH_RUN_REPORT_H
 
-#include "bench/baseline.h"
-#include "bench/memory_watch.h"
+#include "bench/run/baseline.h"
+#include "bench/run/memory_watch.h"
 
 #define REPORT_MAX_TURNOVERS 20
 

@@ -1,4 +1,4 @@
-#include "bench/recording.h"
+#include "bench/recording/recording.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,11 +1,11 @@
 /* Episodes with one schema, held in memory end to end. Played in a loop they make an endless
  * stream, whose step at position p is row p % rows. */
-#ifndef BENCH_RECORDING_H
-#define BENCH_RECORDING_H
+#ifndef BENCH_RECORDING_RECORDING_H
+#define BENCH_RECORDING_RECORDING_H
 
 #include <stdio.h>
 
-#include "bench/npz.h"
+#include "bench/recording/npz.h"
 
 #define RECORDING_MAX_FIELDS NPZ_MAX_ARRAYS
 

@@ -1,9 +1,9 @@
 /* Compares batches with the recording that was played into their table, as a single stream. A
  * step's id holds its position in that stream, and so names its source. */
-#ifndef BENCH_CHECKER_H
-#define BENCH_CHECKER_H
+#ifndef BENCH_RUN_CHECKER_H
+#define BENCH_RUN_CHECKER_H
 
-#include "bench/recording.h"
+#include "bench/recording/recording.h"
 
 struct checker {
     const struct recording *recording;
