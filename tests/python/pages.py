@@ -1,0 +1,45 @@
+"""The code in the README and the docs. A line `<!-- not run -->` before a block leaves it out."""
+
+import re
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+BLOCK = re.compile(
+    r"^(?P<skipped> *<!-- not run -->\n+)? *```(?P<language>\w*)\n(?P<code>.*?)^ *```$",
+    re.MULTILINE | re.DOTALL,
+)
+FRAMEWORK = re.compile(
+    r"^ *(import|from) [\w.]*\b(jax|ray|rllib|sb3|stable_baselines3|torch|torchrl)\b"
+    r"|^[^#\n]*\.(jax|torch)\(\)",
+    re.MULTILINE,
+)
+
+
+def code(page, language):
+    """The page's blocks as one source, each on the lines that it has in the page."""
+    text, source = page.read_text(), ""
+    for block in BLOCK.finditer(text):
+        if block["language"] == language and not block["skipped"]:
+            gap = text.count("\n", 0, block.start("code")) - source.count("\n")
+            source += "\n" * gap + textwrap.dedent(block["code"])
+    return source
+
+
+def with_python(*, frameworks):
+    sources = {page: code(page, "python") for page in PAGES}
+    return [
+        page
+        for page, source in sources.items()
+        if source and bool(FRAMEWORK.search(source)) == frameworks
+    ]
+
+
+def run_python(page, folder):
+    script = folder / f"{page.stem}_page.py"  # as ray.py or gymnasium.py it would hide a package
+    script.write_text(code(page, "python"))
+    subprocess.run([sys.executable, script], cwd=folder, check=True)
