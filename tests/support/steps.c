@@ -84,12 +84,9 @@ replayd_stats rig_stats(const struct rig *rig)
 
 void assert_within_ram_budget(const struct rig *rig)
 {
-#if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
-    (void)rig;
-#else
     replayd_stats stats = rig_stats(rig);
-    assert_in_range(stats.ram_bytes, 1, stats.ram_budget_bytes);
-#endif
+    if (!TEST_IS_SANITIZED)
+        assert_in_range(stats.ram_bytes, 1, stats.ram_budget_bytes);
 }
 
 replayd_writer *rig_writer(const struct rig *rig)

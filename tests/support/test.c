@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/random.h"
+
 _Thread_local replayd_error test_error;
 
 void test_expect(replayd_status status, replayd_status expected, const char *text, const char *file,
@@ -32,6 +34,17 @@ uint64_t test_seed(void)
     uint64_t seed = chosen ? strtoull(chosen, NULL, 10) : 1;
     print_message("REPLAYD_TEST_SEED=%" PRIu64 "\n", seed);
     return seed;
+}
+
+int64_t dice_roll(struct dice *dice, int64_t least, int64_t most)
+{
+    uint64_t random = random_at(dice->seed, dice->rolls++);
+    return least + (int64_t)random_below(random, (uint64_t)(most - least + 1));
+}
+
+bool test_is_soak(void)
+{
+    return getenv("REPLAYD_SOAK") != NULL;
 }
 
 static char folders[256][256];

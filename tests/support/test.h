@@ -29,6 +29,24 @@ void test_expect_text(const char *whole, const char *part, const char *file, int
 /* $REPLAYD_TEST_SEED or a fixed number; printed, so that a failure can be repeated. */
 uint64_t test_seed(void);
 
+/* Seeded choices. All zero but for the seed is ready for use. */
+struct dice {
+    uint64_t seed, rolls;
+};
+
+/* From `least` to `most`. */
+int64_t dice_roll(struct dice *dice, int64_t least, int64_t most);
+
+/* Whether this is one of the long runs of `./dev soak`, which sets $REPLAYD_SOAK. */
+bool test_is_soak(void);
+
+/* Whether a sanitizer's own memory counts in what processes use. */
+#if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
+#define TEST_IS_SANITIZED true
+#else
+#define TEST_IS_SANITIZED false
+#endif
+
 /* A new, empty folder, which is removed when the test program ends. */
 const char *test_folder(void);
 

@@ -1,0 +1,1 @@
+replayd_test(mixed_load LINK test_steps)
