@@ -24,6 +24,7 @@ static replayd_status ask(const struct gatherer *gatherer, struct call **call, r
 {
     struct buffer request = table_request(gatherer->table);
     buffer_reserve(&request, WIRE_FREE_BYTES);
+    put_u8(&request, gatherer->verifies);
     wanted_put(&request, gatherer->table->schema, &gatherer->layout->wanted);
     put_u32(&request, gatherer->offset);
     for (size_t i = gatherer->next;
@@ -59,8 +60,8 @@ static replayd_status take_parts(struct gatherer *gatherer, struct span body, re
     return gatherer->parts.failed ? FAIL_NO_MEMORY(error) : REPLAYD_OK;
 }
 
-replayd_status gather(struct gatherer *gatherer, size_t first, uint8_t *batch, struct wait *wait,
-                      replayd_error *error)
+static replayd_status read_from(struct gatherer *gatherer, size_t first, uint8_t *batch,
+                                struct wait *wait, replayd_error *error)
 {
     gatherer->next = first;
     gatherer->offset = 0;
@@ -86,4 +87,13 @@ replayd_status gather(struct gatherer *gatherer, size_t first, uint8_t *batch, s
     }
     call_free(call);
     return status;
+}
+
+replayd_status gather(struct gatherer *gatherer, size_t first, uint8_t *batch, struct wait *wait,
+                      replayd_error *error)
+{
+    gatherer->verifies = false;
+    replayd_status status = read_from(gatherer, first, batch, wait, error);
+    gatherer->verifies = status == REPLAYD_CORRUPT;
+    return gatherer->verifies ? read_from(gatherer, first, batch, wait, error) : status;
 }

@@ -12,6 +12,7 @@ struct gatherer {
     struct buffer parts; /* of struct part */
     size_t next;         /* the draw that is being read */
     uint32_t offset;     /* and how many of its rows have been */
+    bool verifies;       /* it has met damage, which the server is to find and set aside */
 };
 
 /* `table`, which has its schema, and `layout` must outlive it. Free it whatever the result. */

@@ -41,6 +41,7 @@ static replayd_status read_stretches(struct request *request, struct reader *rea
     if (status != REPLAYD_OK)
         return status;
     struct read_request asked;
+    asked.verify = take_bool(&request->body);
     wanted_take(&request->body, request->table->schema, &asked.wanted);
     asked.offset = take_u32(&request->body);
     asked.stretches = take_span(&request->body, max_u64(request->body.size, 1));

@@ -19,6 +19,7 @@ struct located {
 };
 
 struct read_request {
+    bool verify; /* the client has met damage, so the blocks are to be checked here */
     struct wanted wanted;
     uint32_t offset;       /* rows of the first stretch that the client has already */
     struct span stretches; /* one or more */
