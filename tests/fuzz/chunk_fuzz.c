@@ -1,0 +1,115 @@
+/* A schema, some rows and a chunk. The chunk is checked as on arrival, cut as the server cuts it,
+ * and decoded as a learner does. One that fails the check is cut too, as the disk may damage it. */
+#include <stdlib.h>
+
+#include "proto/chunk_builder.h"
+#include "proto/row.h"
+#include "tests/fuzz/fuzz.h"
+
+#define MOST_DECODED_BYTES MB
+
+static struct codec *the_codec(void)
+{
+    static struct codec *codec;
+    return codec ? codec : (codec = codec_create());
+}
+
+static void decode(const struct schema *schema, const struct slice *slice, struct span blocks)
+{
+    for (size_t i = 0; i < schema->count; i++) {
+        const struct field *field = &schema->fields[i];
+        uint8_t *out = malloc((slice->rows.to - slice->rows.from) * field->bytes);
+        struct span rest = blocks;
+        if (field_is_paged(field))
+            row_decode(schema, (struct row_place){slice->stream, slice->first, i}, &rest, out);
+        else
+            slice_decode_field(the_codec(), schema, i, slice, slice->rows, &blocks,
+                               (struct row_sink[ROW_SINKS]){{slice->rows, out, memcpy}});
+        free(out);
+    }
+}
+
+static void cut(const struct schema *schema, const struct chunk_head *head, struct span data,
+                struct rows rows)
+{
+    static struct wanted wanted;
+    static struct byte_range ranges[2 * SCHEMA_MAX_FIELDS];
+    for (size_t i = 0; i < schema->count; i++)
+        wanted.rows[i] = ALL_ROWS;
+    struct slice slice = {head->stream, head->first, head->rows, rows, head->first + rows.from};
+    struct span directory =
+        take_span(&(struct span){data.data, data.size}, chunk_directory_bytes(schema, head->rows));
+    size_t count;
+    bool found = !directory.failed &&
+                 slice_ranges(schema, &wanted, &slice, directory, head->bytes, ranges, &count);
+    INVARIANT(found >= chunk_is_whole(schema, head, data));
+    struct buffer blocks = {0};
+    for (size_t i = 0; found && i < count; i++) {
+        INVARIANT((uint64_t)ranges[i].offset + ranges[i].size <= data.size);
+        put_bytes(&blocks, data.data + ranges[i].offset, ranges[i].size);
+    }
+    if (found && (rows.to - rows.from) * schema->step_bytes <= MOST_DECODED_BYTES)
+        decode(schema, &slice, buffer_span(&blocks));
+    buffer_free(&blocks);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct span in = span_of(data, size);
+    struct schema *schema;
+    if (schema_take(&in, &schema, &(replayd_error){{0}}) != REPLAYD_OK || !schema)
+        return 0;
+    struct rows rows = {take_u16(&in)};
+    rows.to = take_u16(&in);
+    struct chunk_head head = chunk_head_take(&in);
+    struct span bytes = take_span(&in, head.bytes);
+    if (!in.failed && rows.from < rows.to && rows.to <= head.rows) {
+        INVARIANT(chunk_head_progress(&head) / 2 == head.first + head.rows);
+        cut(schema, &head, bytes, rows);
+    }
+    schema_free(schema);
+    return 0;
+}
+
+/* Rows of zeros with `value` in one place; for a value of 0, rows that count up. */
+static void make_seed(int64_t floats, float value, uint16_t rows, struct buffer *seed)
+{
+    replayd_array arrays[] = {{"a", REPLAYD_FLOAT32, 1, {floats}}, {"b", REPLAYD_FLOAT32}};
+    struct schema *schema;
+    INVARIANT(schema_create(arrays, COUNT_OF(arrays), 0, &schema, NULL) == REPLAYD_OK);
+    struct chunk_builder builder;
+    INVARIANT(chunk_builder_init(&builder, schema, 1, 0));
+    float *step = malloc(schema->step_bytes);
+    for (int64_t row = 0; row < rows; row++) {
+        for (int64_t i = 0; i <= floats; i++)
+            step[i] = value == 0 ? (float)(row * floats + i) : (float)(i == row % floats) * value;
+        chunk_builder_add(&builder, the_codec(), EFFORT_FAST, (const uint8_t *)step);
+    }
+    schema_put(seed, schema);
+    put_u16(seed, rows / 2);
+    put_u16(seed, rows);
+    uint16_t end = (uint16_t)end_at(rows, END_TERMINATED);
+    chunk_builder_finish(&builder, the_codec(), EFFORT_FAST, span_of(&end, sizeof end), seed);
+    chunk_builder_free(&builder);
+    free(step);
+    schema_free(schema);
+}
+
+void fuzz_make_seeds(void (*take)(struct span seed))
+{
+    static const struct {
+        int64_t floats;
+        float value;
+        uint16_t rows;
+    } seeds[] = {{1, 0.3F, 3},     /* raw */
+                 {16, 1, 20},      /* one-hot */
+                 {16, 0, 8},       /* bfloat16 */
+                 {128, 0.3F, 70},  /* lz4, across a key */
+                 {4000, 0.3F, 3}}; /* in stripes */
+    for (size_t i = 0; i < COUNT_OF(seeds); i++) {
+        struct buffer seed = {0};
+        make_seed(seeds[i].floats, seeds[i].value, seeds[i].rows, &seed);
+        take(buffer_span(&seed));
+        buffer_free(&seed);
+    }
+}
