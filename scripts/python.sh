@@ -5,6 +5,17 @@
 
 PYTHON=${PYTHON:-python3}
 
+# python_add ENVIRONMENT ARGUMENT...: pip's install, by uv, which is many times faster.
+python_add() {
+    local uv=build/python/uv
+    if [[ ! -x $uv/bin/uv ]]; then
+        "$PYTHON" -m venv "$uv"
+        "$uv/bin/python" -m pip install --quiet 'uv>=0.7'
+    fi
+    [[ -e $1/bin/python ]] || "$PYTHON" -m venv --without-pip "$1"
+    "$uv/bin/uv" pip install --quiet --python "$1/bin/python" "${@:2}"
+}
+
 # python_environment GROUP: makes build/python/GROUP, with that dependency group of pyproject.toml.
 python_environment() {
     local environment=build/python/$1
@@ -15,20 +26,24 @@ python_environment() {
         exit 1
     fi
     say "installing the Python packages of the group \"$1\" in $environment"
-    "$PYTHON" -m venv "$environment"
-    "$environment/bin/python" -m pip install --quiet --upgrade 'pip>=25.1' # for --group
-    "$environment/bin/python" -m pip install --quiet --no-compile --group "$1"
+    python_add "$environment" --group "$1"
+    [[ $1 != frameworks ]] || python_add "$environment" --no-deps --group dreamer
     cp pyproject.toml "$environment/"
 }
 
-# python_pytest GROUP ARGUMENT...: installs the checkout in that group's environment, and tests it.
-python_pytest() {
-    local python=build/python/$1/bin/python
+# python_install GROUP: installs the checkout in that group's environment.
+python_install() {
     python_environment "$1"
     say "building the Python package"
-    "$python" -m pip install --quiet . --config-settings build-dir=build/python/cmake \
+    python_add "build/python/$1" . --reinstall-package replayd-rl \
+        --config-settings build-dir=build/python/cmake \
         --config-settings cmake.define.REPLAYD_WERROR="${CI:-OFF}"
-    "$python" -m pytest --quiet "${@:2}"
+}
+
+# python_pytest GROUP ARGUMENT...
+python_pytest() {
+    python_install "$1"
+    "build/python/$1/bin/python" -m pytest --quiet "${@:2}"
 }
 
 python_test() {
@@ -55,12 +70,14 @@ python_lint() {
 
 # The wheel is built from the sdist, which shows that the sdist is complete.
 python_wheel() {
-    local bin=$PWD/build/python/wheel/bin built=build/python/unrepaired
+    local bin=$PWD/build/python/wheel/bin built=build/python/unfinished
     python_environment wheel
     say "building the sdist and the wheel"
     rm -rf "$built" dist/replayd_rl-*
-    "$bin/python" -m build --quiet --outdir "$built"
-    PATH=$bin:$PATH auditwheel repair --wheel-dir dist "$built"/*.whl
+    PATH=$PWD/build/python/uv/bin:$PATH "$bin/python" -m build --quiet --installer uv --outdir "$built"
+    PATH=$bin:$PATH auditwheel repair --wheel-dir "$built/repaired" "$built"/*.whl
+    mkdir -p dist
+    "$bin/python" packaging/notices.py "$built"/repaired/*.whl dist
     mv "$built"/*.tar.gz dist/
     say "built $(echo dist/replayd_rl-*)"
 }
@@ -71,8 +88,8 @@ python_check_install() (
     folder=$(mktemp -d)
     trap 'rm -rf "$folder"' EXIT
     say "running the README's example from the wheel"
-    "$PYTHON" -m venv "$folder"
-    "$folder/bin/python" -m pip install --quiet dist/replayd_rl-*.whl
+    python_add "$folder" dist/replayd_rl-*.whl
+    grep -q 'Upstream-Name: ZeroMQ' "$folder"/lib/*/site-packages/replayd_rl-*/licenses/NOTICES
     awk '/^```$/ && inside { exit } inside; /^```python$/ { inside = 1 }' README.md \
         >"$folder/example.py"
     cd "$folder" || exit
@@ -80,4 +97,5 @@ python_check_install() (
     bin/python example.py
     bin/replayd --help >/dev/null
     bin/replayd-bench --help >/dev/null
+    bin/replayctl --help >/dev/null
 )
