@@ -4,11 +4,12 @@ add_library(bench_recording STATIC recording/episode_files.c recording/load.c
                                    recording/recording.c)
 target_link_libraries(bench_recording PUBLIC base replayd PRIVATE PkgConfig::zip)
 
-add_library(bench_common STATIC kernel_figures.c options.c private_server.c progress.c scratch.c)
+add_library(bench_common STATIC json.c kernel_figures.c options.c private_server.c progress.c
+                                scratch.c)
 target_link_libraries(bench_common PUBLIC bench_recording)
 
-add_library(bench_run STATIC run/baseline.c run/checker.c run/insert.c run/memory_watch.c
-                             run/readback.c run/report.c run/run.c run/sample.c)
+add_library(bench_run STATIC run/baseline.c run/checker.c run/gpu.c run/insert.c run/memory_watch.c
+                             run/report.c run/run.c run/sample.c run/upload.c)
 target_link_libraries(bench_run PUBLIC bench_common PRIVATE ${CMAKE_DL_LIBS})
 
 add_executable(replayd-bench main.c)

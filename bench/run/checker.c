@@ -5,7 +5,6 @@
 
 #include "base/bytes.h"
 #include "base/random.h"
-#include "bench/run/readback.h"
 
 #define ID_POSITION_OFFSET 14 /* after the store and the stream */
 
@@ -69,11 +68,9 @@ static replayd_status fetch(struct checker *checker, struct slice slice, const r
     int device = replayd_batch_device(slice.batch);
     if (device < 0)
         return REPLAYD_OK;
-    replayd_status status =
-        checker->readback ? REPLAYD_OK : readback_open(device, &checker->readback, error);
-    return status
-               ? status
-               : readback_copy(checker->readback, *bytes, slice.count * step_bytes, bytes, error);
+    struct gpu *gpu = &checker->gpu;
+    replayd_status status = gpu->context ? REPLAYD_OK : gpu_open(gpu, device, error);
+    return status ? status : gpu_read_back(gpu, *bytes, slice.count * step_bytes, bytes, error);
 }
 
 static replayd_status fail_at(const struct checker *checker, uint64_t index, const char *kind,
@@ -183,5 +180,5 @@ replayd_status checker_check_spot(struct checker *checker, const replayd_batch *
 
 void checker_free(struct checker *checker)
 {
-    readback_close(checker->readback);
+    gpu_close(&checker->gpu);
 }

@@ -4,14 +4,15 @@
 #define BENCH_RUN_CHECKER_H
 
 #include "bench/recording/recording.h"
+#include "bench/run/gpu.h"
 
 struct checker {
     const struct recording *recording;
     uint64_t batch_size, length;
     uint64_t first_live, end_live; /* the positions that the table may hold */
     bool writer_is_open;
-    uint64_t spots;            /* spot checks so far */
-    struct readback *readback; /* opened for the first batch that is on a GPU */
+    uint64_t spots; /* spot checks so far */
+    struct gpu gpu; /* opened for the first batch that is on a GPU */
 };
 
 /* Checks each window's ids, and every byte and flag of every step. A difference is REPLAYD_CORRUPT.

@@ -4,7 +4,8 @@
 #include <math.h>
 
 #include "base/numbers.h"
-#include "base/text.h"
+#include "bench/figure_text.h"
+#include "bench/json.h"
 
 /* The compressed size of what the sampler delivered, at the table's average. */
 static double stored_bytes_per_second(const struct report *report, const struct options *options)
@@ -23,10 +24,8 @@ static void print_json(const struct report *report, const struct options *option
                        const struct recording *recording)
 {
     const replayd_stats *stats = &report->stats;
-    const struct {
-        const char *key;
-        double value;
-    } figures[] = {
+    const struct upload *upload = &report->upload;
+    const struct figure figures[] = {
         {"source_episodes", (double)recording->episode_count},
         {"source_steps", (double)recording->rows},
         {"skipped_files", (double)recording->skipped_files},
@@ -53,32 +52,23 @@ static void print_json(const struct report *report, const struct options *option
         {"memcpy_source_bytes", report->baseline.source_bytes},
         {"memcpy_batches_per_second", report->baseline.batches_per_second},
         {"ratio_to_memcpy", ratio_to_memcpy(report)},
+        {"upload_bytes", upload->bytes},
+        {"upload_bytes_per_second", upload->bytes / upload->seconds},
+        {"pinned_copy_bytes_per_second", upload->bytes / upload->pinned_seconds},
+        {"ratio_to_pinned_copy", upload->pinned_seconds / upload->seconds},
+        {"upload_overlap", upload->overlap},
+        {"overlap_kernel_ms", upload->kernel_seconds * 1e3},
         {"ram_budget_bytes", (double)stats->ram_budget_bytes},
         {"peak_resident_bytes", report->peaks.resident_bytes},
         {"peak_page_table_bytes", report->peaks.page_table_bytes},
         {"peak_cached_bytes", report->peaks.cached_bytes},
     };
     printf("{\n");
-    for (size_t i = 0; i < COUNT_OF(figures); i++) {
-        if (isfinite(figures[i].value))
-            printf("  \"%s\": %.15g,\n", figures[i].key, figures[i].value);
-        else
-            printf("  \"%s\": null,\n", figures[i].key);
-    }
+    json_print_figures(figures, COUNT_OF(figures));
     printf("  \"file_over_live\": [");
     for (size_t i = 0; i < report->turnovers; i++)
         printf("%s%.4f", i > 0 ? ", " : "", report->file_over_live[i]);
     printf("]\n}\n");
-}
-
-static struct short_text count(double number)
-{
-    return text_count((uint64_t)llround(number));
-}
-
-static struct short_text bytes(double number)
-{
-    return isfinite(number) ? text_bytes(number) : (struct short_text){"unknown"};
 }
 
 static struct short_text duration(double seconds)
@@ -98,19 +88,29 @@ static void print_storing(const struct report *report, const struct recording *r
            text_count(recording->rows).text, bytes((double)recording->row_bytes).text,
            text_count(recording->episode_count).text, recording->skipped_files);
     printf("table        %s items: %s raw, %s stored, %s in the data file\n",
-           count((double)stats->items).text, bytes((double)stats->raw_bytes).text,
+           rounded((double)stats->items).text, bytes((double)stats->raw_bytes).text,
            bytes((double)stats->stored_bytes).text, bytes(report->file_bytes).text);
-    printf("items/GB     %s (uncompressed: %s)\n", count(stats->items_per_gb).text,
-           count((double)GB / (double)recording->row_bytes).text);
+    printf("items/GB     %s (uncompressed: %s)\n", rounded(stats->items_per_gb).text,
+           rounded((double)GB / (double)recording->row_bytes).text);
     printf("compression  %.1fx stored, %.1fx in the data file\n", stats->compression,
            (double)stats->raw_bytes / report->file_bytes);
-    printf("inserts      %s steps/s\n", count(report->inserts_per_second).text);
+    printf("inserts      %s steps/s\n", rounded(report->inserts_per_second).text);
     if (report->turnovers == 0)
         return;
     printf("turnovers    data file over live data:");
     for (size_t i = 0; i < report->turnovers; i++)
         printf(" %.2f", report->file_over_live[i]);
     printf("\n");
+}
+
+static void print_uploading(const struct upload *upload)
+{
+    printf("upload       %s in %s: %s/s, %.2f times a bare pinned copy's %s/s\n",
+           bytes(upload->bytes).text, duration(upload->seconds).text,
+           bytes(upload->bytes / upload->seconds).text, upload->pinned_seconds / upload->seconds,
+           bytes(upload->bytes / upload->pinned_seconds).text);
+    printf("overlap      %.0f%% of the upload is hidden behind a kernel of %s a batch\n",
+           100 * upload->overlap, duration(upload->kernel_seconds).text);
 }
 
 static void print_sampling(const struct report *report, const struct options *options)
@@ -123,6 +123,8 @@ static void print_sampling(const struct report *report, const struct options *op
     printf("wait         median %s, 99th percentile %s, with %g ms of work a batch\n",
            duration(report->median_wait_seconds).text, duration(report->p99_wait_seconds).text,
            options->work_ms);
+    if (isfinite(report->upload.bytes))
+        print_uploading(&report->upload);
     printf("reads        %s/s stored, %s/s from the disk\n",
            bytes(stored_bytes_per_second(report, options)).text,
            bytes(report->disk_read_bytes_per_second).text);

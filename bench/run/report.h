@@ -4,6 +4,7 @@
 
 #include "bench/run/baseline.h"
 #include "bench/run/memory_watch.h"
+#include "bench/run/upload.h"
 
 #define REPORT_MAX_TURNOVERS 20
 
@@ -19,6 +20,7 @@ struct report {
     double disk_read_bytes_per_second;
     struct memory_peaks peaks;
     struct baseline baseline;
+    struct upload upload; /* all NAN without a GPU */
 };
 
 /* To stdout, as text or as JSON. */

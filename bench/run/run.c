@@ -1,6 +1,7 @@
 #include "bench/run/run.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "base/numbers.h"
 #include "bench/kernel_figures.h"
@@ -112,7 +113,7 @@ replayd_status run_measure(const struct options *options, const struct recording
                            const struct private_server *server, struct report *report,
                            replayd_error *error)
 {
-    *report = (struct report){0};
+    *report = (struct report){.upload = {NAN, NAN, NAN, NAN, NAN}};
     struct run run = {
         .options = options,
         .recording = recording,

@@ -32,7 +32,7 @@ replayd_status run_fill(struct run *run, replayd_error *error);
 /* Inserts the steps past the capacity, and so evicts, while sampling and checking every byte. */
 replayd_status run_churn(struct run *run, replayd_error *error);
 
-/* Samples, first checking every byte, and then against the clock. */
+/* Samples, first checking every byte, then against the clock, and last timing any uploads. */
 replayd_status run_sample(struct run *run, replayd_error *error);
 
 /* Takes one batch and checks every byte of it. */

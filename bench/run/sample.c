@@ -103,6 +103,20 @@ static replayd_status time_batches(struct run *run, replayd_sampler *sampler, re
     return status;
 }
 
+/* The checker has opened the GPU, if the batches are on one. */
+static replayd_status time_uploads(struct run *run, replayd_sampler *sampler, replayd_error *error)
+{
+    int64_t slots = run->sampler_options.slots, host_bytes, device_bytes;
+    replayd_status status = replayd_sampler_memory(run->table, &run->sampler_options, &host_bytes,
+                                                   &device_bytes, error);
+    if (status)
+        return status;
+    struct upload_source source = {&run->checker.gpu, sampler, (size_t)slots,
+                                   (size_t)(device_bytes / slots),
+                                   1 / run->report->batches_per_second};
+    return upload_measure(source, run->options->seconds, &run->report->upload, error);
+}
+
 replayd_status run_sample(struct run *run, replayd_error *error)
 {
     replayd_sampler *sampler;
@@ -112,6 +126,8 @@ replayd_status run_sample(struct run *run, replayd_error *error)
         status = check_batches(run, sampler, error);
     if (!status)
         status = time_batches(run, sampler, error);
+    if (!status && run->checker.gpu.context)
+        status = time_uploads(run, sampler, error);
     replayd_sampler_close(sampler);
     return status;
 }

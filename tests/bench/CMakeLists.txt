@@ -12,8 +12,3 @@ add_dependencies(examples_test example-actor example-learner example-minimal-act
 
 replayd_test(bench_run LINK bench_test_support LABELS threads)
 add_dependencies(bench_run_test replayd-bench)
-if(TARGET cuda_header)
-  add_dependencies(bench_run_test cuda_stand_in)
-  target_compile_definitions(bench_run_test PRIVATE
-                             STAND_IN_DRIVER_DIR="$<TARGET_FILE_DIR:cuda_stand_in>")
-endif()

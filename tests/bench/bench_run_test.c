@@ -1,8 +1,6 @@
 /* replayd-bench run, end to end. */
 #include <glob.h>
-#include <math.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -42,18 +40,7 @@ static uint64_t data_file_bytes(void)
 #define run_bench(status, ...)                                                                     \
     (program_run(&bench, status, ARGUMENTS(__VA_ARGS__)), assert_int_equal(stores_left(), 0))
 
-static double figure(const char *key)
-{
-    char label[64];
-    snprintf(label, sizeof label, "\"%s\": ", key);
-    assert_contains(bench.out, label);
-    return strtod(strstr(bench.out, label) + strlen(label), NULL);
-}
-
-static bool is_close(double a, double b)
-{
-    return fabs(a / b - 1) < 1e-6;
-}
+#define figure(key) program_figure(&bench, key)
 
 TEST(each_set_of_recorded_episodes_gives_a_report)
 {
@@ -85,6 +72,7 @@ TEST(the_figures_agree_with_the_episodes_and_with_each_other)
     assert_true(figure("ram_budget_bytes") == 0.25 * GB);
     assert_true(figure("peak_resident_bytes") > MB && figure("peak_page_table_bytes") > 0);
     assert_true(figure("peak_cached_bytes") > 0);
+    assert_contains(bench.out, "\"upload_overlap\": null");
     assert_contains(bench.out, "\"file_over_live\": []\n}\n");
 }
 
@@ -185,17 +173,6 @@ TEST(the_server_may_be_on_the_path_instead)
                 "--seconds=0.01");
 }
 
-#ifdef STAND_IN_DRIVER_DIR
-TEST(batches_on_a_gpu_are_read_back_and_checked)
-{
-    const char *driver = "LD_LIBRARY_PATH=" STAND_IN_DRIVER_DIR;
-    program_run(&bench, 0, "/usr/bin/env", "-u", "CUDA_VISIBLE_DEVICES", driver,
-                ARGUMENTS(crafter, "--device", "cuda:1", "--batch", "2x8"));
-    assert_contains(bench.out, "to cuda:1");
-    assert_contains(bench.out, "all match their source");
-}
-#endif
-
 /* Starts a run that would sample for hours, and returns when its server has stored something. */
 static void start_a_long_run(void)
 {
@@ -234,9 +211,6 @@ int main(void)
         cmocka_unit_test(a_run_that_cannot_work_says_so_before_it_inserts),
         cmocka_unit_test(a_damaged_file_fails_alone_and_is_skipped_among_others),
         cmocka_unit_test(the_server_may_be_on_the_path_instead),
-#ifdef STAND_IN_DRIVER_DIR
-        cmocka_unit_test(batches_on_a_gpu_are_read_back_and_checked),
-#endif
         cmocka_unit_test(ctrl_c_leaves_nothing_behind),
         cmocka_unit_test(even_a_kill_takes_the_server_and_the_store_with_it),
     };

@@ -1,6 +1,9 @@
 #include "tests/bench/program.h"
 
+#include <math.h>
 #include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
@@ -40,4 +43,17 @@ void program_expect(struct program *program, int status)
     int actual = WIFEXITED(end) ? WEXITSTATUS(end) : 128 + WTERMSIG(end);
     if (actual != status)
         fail_msg("status %d, not %d:\n%s%s", actual, status, program->out, program->err);
+}
+
+double program_figure(const struct program *program, const char *key)
+{
+    char label[64];
+    snprintf(label, sizeof label, "\"%s\": ", key);
+    assert_contains(program->out, label);
+    return strtod(strstr(program->out, label) + strlen(label), NULL);
+}
+
+bool is_close(double a, double b)
+{
+    return fabs(a / b - 1) < 1e-6;
 }

@@ -24,4 +24,10 @@ void program_expect(struct program *program, int status);
     (program_start(program, (const char *const[]){__VA_ARGS__, NULL}),                             \
      program_expect(program, status))
 
+/* The first number that has this key in the JSON that it printed. */
+double program_figure(const struct program *program, const char *key);
+
+/* Whether they differ only by rounding. */
+bool is_close(double a, double b);
+
 #endif

@@ -22,7 +22,7 @@ function(add_test_with_driver name folder)
                        "LD_LIBRARY_PATH=path_list_prepend:${folder};CUDA_VISIBLE_DEVICES=unset:")
 endfunction()
 
-foreach(name guest loading missing_fence ordering resources stand_in)
+foreach(name bench guest loading missing_fence ordering resources stand_in)
   add_executable(gpu_${name}_test ${name}_test.c)
   target_link_libraries(gpu_${name}_test PRIVATE trainer)
   add_dependencies(gpu_${name}_test cuda_stand_in)
@@ -32,9 +32,14 @@ endforeach()
 # A missing fence is a data race, and this test makes one on purpose.
 set_property(TEST gpu_missing_fence PROPERTY ENVIRONMENT TSAN_OPTIONS=report_bugs=0)
 
-add_test(NAME gpu_ordering_on_a_real_gpu COMMAND gpu_ordering_test)
-set_tests_properties(gpu_ordering_on_a_real_gpu PROPERTIES LABELS gpu TIMEOUT 300
-                     SKIP_RETURN_CODE 77)
+target_link_libraries(gpu_bench_test PRIVATE bench_test_support)
+add_dependencies(gpu_bench_test replayd-bench)
+
+foreach(name bench ordering)
+  add_test(NAME gpu_${name}_on_a_real_gpu COMMAND gpu_${name}_test)
+  set_tests_properties(gpu_${name}_on_a_real_gpu PROPERTIES LABELS gpu TIMEOUT 300
+                       SKIP_RETURN_CODE 77)
+endforeach()
 
 add_test_with_driver(gpu_no_device ${stand_in} gpu_unavailable_test "finds no GPU")
 set_property(TEST gpu_no_device APPEND PROPERTY ENVIRONMENT_MODIFICATION CUDA_VISIBLE_DEVICES=set:)

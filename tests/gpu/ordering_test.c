@@ -2,8 +2,6 @@
 #include "tests/gpu/numbered.h"
 #include "tests/gpu/stalled.h"
 
-enum { SKIPPED = 77 };
-
 static CUstream stream, second_stream;
 
 static void assert_intact(size_t batches, CUstream sampling, CUstream reader, bool elsewhere)

@@ -22,6 +22,11 @@ bool gpu_is_present(void)
     return load_driver() && DRIVER(cuInit)(0) == CUDA_SUCCESS;
 }
 
+bool driver_is_stand_in(void)
+{
+    return dlsym(load_driver(), "stand_in_usage") != NULL;
+}
+
 static CUdevice find_device(int ordinal)
 {
     CUdevice device;

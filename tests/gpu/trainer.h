@@ -18,6 +18,9 @@ typedef void any_function(void);
 any_function *driver_function(const char *name);
 
 bool gpu_is_present(void);
+bool driver_is_stand_in(void);
+
+enum { SKIPPED = 77 }; /* the exit status of a test that finds no GPU */
 
 /* Makes the primary context of GPU `ordinal` current on this thread, until trainer_stop. */
 CUcontext trainer_start(int ordinal);

@@ -5,17 +5,18 @@
 
 struct CUevent_st {
     CUcontext context;
+    bool keeps_time;
     struct mark mark; /* no work until it is recorded */
 };
 
 CUresult cuEventCreate(CUevent *event, unsigned flags)
 {
-    (void)flags;
     HOLD_LOCK();
     if (!current_context())
         return refuse(CUDA_ERROR_INVALID_CONTEXT);
     *event = allocate(sizeof **event);
     (*event)->context = current_context();
+    (*event)->keeps_time = !(flags & CU_EVENT_DISABLE_TIMING);
     usage.events++;
     return CUDA_SUCCESS;
 }
@@ -59,6 +60,22 @@ CUresult cuEventSynchronize(CUevent event)
     usage.waiting_threads++;
     mark_await(event->mark);
     usage.waiting_threads--;
+    return CUDA_SUCCESS;
+}
+
+/* CUDA 13's header gives this name to a _v2 that older drivers lack; drivers export both. */
+#undef cuEventElapsedTime
+__attribute__((visibility("default"))) CUresult cuEventElapsedTime(float *milliseconds,
+                                                                   CUevent start, CUevent end);
+
+CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end)
+{
+    HOLD_LOCK();
+    if (!start->keeps_time || !end->keeps_time || !start->mark.queue || !end->mark.queue)
+        return refuse(CUDA_ERROR_INVALID_HANDLE);
+    if (!mark_reached(start->mark) || !mark_reached(end->mark))
+        return CUDA_ERROR_NOT_READY;
+    *milliseconds = (float)((end->mark.time - start->mark.time) * 1000);
     return CUDA_SUCCESS;
 }
 

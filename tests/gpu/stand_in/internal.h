@@ -35,6 +35,7 @@ CUcontext current_context(void);
 struct mark {
     struct queue *queue;
     uint64_t tasks;
+    double time; /* by the GPU's clock, when that work ends */
 };
 
 enum task_kind { TASK_WAIT, TASK_COPY, TASK_UPLOAD, TASK_HOST };
@@ -42,7 +43,8 @@ enum task_kind { TASK_WAIT, TASK_COPY, TASK_UPLOAD, TASK_HOST };
 struct task {
     struct mark after;
     enum task_kind kind;
-    CUhostFn run; /* unless it only waits */
+    double seconds; /* that it lasts by the GPU's clock */
+    CUhostFn run;   /* unless it only waits */
     void *argument;
     struct task *next;
 };
@@ -51,6 +53,7 @@ struct task {
 struct queue {
     struct task *first, *last;
     uint64_t added, finished;
+    double time; /* by the GPU's clock, when its last task ends */
     bool has_uploaded;
     bool closed;
 };

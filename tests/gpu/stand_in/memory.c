@@ -130,8 +130,10 @@ static CUresult submit_copy(CUstream stream, enum task_kind kind, struct copy co
         return refuse(CUDA_ERROR_INVALID_VALUE);
     struct copy *queued = allocate(sizeof *queued);
     *queued = copy;
-    CUresult result =
-        stream_submit(stream, (struct task){.kind = kind, .run = run_copy, .argument = queued});
+    double seconds = (double)copy.size / STAND_IN_BYTES_PER_SECOND;
+    CUresult result = stream_submit(
+        stream,
+        (struct task){.kind = kind, .seconds = seconds, .run = run_copy, .argument = queued});
     if (result != CUDA_SUCCESS) {
         free(queued);
         return result;

@@ -62,8 +62,25 @@ void queue_open(struct queue *queue)
     pthread_detach(thread);
 }
 
+static double later(double a, double b)
+{
+    return a > b ? a : b;
+}
+
+/* The GPU's clock follows from the order in which work is queued, and never from the host's. */
+static void advance_clock(struct queue *queue, const struct task *task)
+{
+    static double engine_time;
+    bool takes_turns = task->seconds > 0 && getenv(STAND_IN_ONE_ENGINE);
+    double start = later(later(queue->time, task->after.time), takes_turns ? engine_time : 0);
+    queue->time = start + task->seconds;
+    if (takes_turns)
+        engine_time = queue->time;
+}
+
 void queue_add(struct queue *queue, struct task task)
 {
+    advance_clock(queue, &task);
     struct task *added = allocate(sizeof *added);
     *added = task;
     *(queue->first ? &queue->last->next : &queue->first) = added;
@@ -81,7 +98,7 @@ void queue_close(struct queue *queue)
 
 struct mark queue_mark(struct queue *queue)
 {
-    return (struct mark){queue, queue->added};
+    return (struct mark){queue, queue->added, queue->time};
 }
 
 bool mark_reached(struct mark mark)

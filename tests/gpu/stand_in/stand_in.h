@@ -4,6 +4,8 @@
  * run late. It refuses what the real driver may let pass: an asynchronous copy of unpinned memory,
  * and freeing memory that a queued copy needs. Reading a device address on the host crashes.
  *
+ * Events are timed by a clock of its own, on which only copies and kernels take time.
+ *
  * This header has what it offers besides the driver's own functions. */
 #ifndef TESTS_GPU_STAND_IN_STAND_IN_H
 #define TESTS_GPU_STAND_IN_STAND_IN_H
@@ -17,6 +19,11 @@
 #define STAND_IN_GPUS 2
 #define STAND_IN_DEVICE_BYTES (2 * GB) /* on all GPUs together */
 #define STAND_IN_PINNED_BYTES (1 * GB)
+#define STAND_IN_BYTES_PER_SECOND (8 * GB) /* of a copy */
+
+/* With this in the environment, copies and kernels take turns on that clock, whatever their
+ * streams. */
+#define STAND_IN_ONE_ENGINE "STAND_IN_ONE_ENGINE"
 
 struct stand_in_usage {
     /* Held now. Nothing is freed along with its context, so that leaks stay in sight. */
