@@ -1,7 +1,7 @@
 add_subdirectory(gpu)
 
 add_library(replayd SHARED
-  client.c pool.c posts.c table.c update.c wait.c
+  client.c describe.c pool.c posts.c table.c update.c wait.c
   connection/address.c connection/connection.c connection/dealer.c
   sampler/decode.c sampler/derive.c sampler/fetcher.c sampler/gather.c sampler/layout.c
   sampler/read.c sampler/ring.c sampler/sampler.c

@@ -92,8 +92,8 @@ static replayd_status connect_client(replayd_client *client, const replayd_clien
 {
     double seconds = options->connect_timeout_seconds;
     struct wait wait = wait_begin(client->interrupter, seconds);
-    replayd_status status =
-        address_open(&client->address, options->endpoint, options->dir, &wait, error);
+    replayd_status status = address_open(&client->address, options->endpoint, options->dir,
+                                         options->key_file, &wait, error);
     /* A server that is known to be there gets as long to answer as for any other call. */
     if (client->address.ipc[0])
         wait = wait_begin(client->interrupter, fmax(seconds, options->timeout_seconds));

@@ -176,6 +176,13 @@ replayd_status replayd_table_clear(replayd_table *table, replayd_error *error)
     return command(table, WIRE_TABLE_CLEAR, request, error);
 }
 
+replayd_status replayd_table_drop(replayd_table *table, replayd_error *error)
+{
+    replayd_status status = CHECK_HANDLE(table, table->client, error);
+    return status == REPLAYD_OK ? command(table, WIRE_TABLE_DROP, table_request(table), error)
+                                : status;
+}
+
 replayd_status replayd_table_fields(replayd_table *table, const replayd_array **fields,
                                     size_t *count, replayd_error *error)
 {
@@ -188,34 +195,13 @@ replayd_status replayd_table_fields(replayd_table *table, const replayd_array **
     return status;
 }
 
-replayd_status replayd_table_stats(replayd_table *table, replayd_stats *stats, replayd_error *error)
-{
-    replayd_status status = CHECK_HANDLE(table, table->client, error);
-    if (status != REPLAYD_OK)
-        return status;
-    if (stats->size < END_OF(replayd_stats, disk_write_bytes_per_day) ||
-        stats->size > sizeof *stats)
-        return FAIL(error, REPLAYD_INVALID,
-                    "set stats.size to sizeof stats, from a header no newer than " REPLAYD_VERSION);
-    struct call *call;
-    struct span body;
-    status = client_call(table->client, WIRE_TABLE_STATS, table_request(table),
-                         table->client->timeout_seconds, &call, &body, error);
-    if (status != REPLAYD_OK)
-        return status;
-    replayd_stats figures = wire_stats_take(&body);
-    call_free(call);
-    figures.size = stats->size;
-    memcpy(stats, &figures, figures.size);
-    return REPLAYD_OK;
-}
-
 void table_release(replayd_table *table)
 {
     if (--table->references > 0)
         return;
     posts_close(&table->posts);
     schema_free(table->schema);
+    free(table->field_lists);
     replayd_client_close(table->client);
     free(table);
 }

@@ -12,6 +12,8 @@ struct replayd_table {
     struct posts posts;
     char name[NAME_MAX_BYTES + 1];
     struct schema *_Atomic schema; /* the server's; NULL until it is known, and then for good */
+    struct field_lists *_Atomic field_lists; /* likewise, for replayd_table_describe */
+    _Atomic uint64_t waited_nanoseconds;
 };
 
 /* Drops a reference. */

@@ -108,6 +108,20 @@ replayd_status settings_from_options(const replayd_table_options *options,
     return status;
 }
 
+void settings_to_options(const struct settings *settings, replayd_table_options *options)
+{
+    const double *of = settings->of;
+    options->capacity = of[CAPACITY] < 0x1p63 ? (int64_t)of[CAPACITY] : REPLAYD_UNLIMITED;
+    options->when_full = (int64_t)of[WHEN_FULL];
+    options->min_size = (int64_t)of[MIN_SIZE];
+    options->samples_per_insert = of[SAMPLES_PER_INSERT];
+    options->tolerance = of[TOLERANCE];
+    options->keep_every = (int64_t)of[KEEP_EVERY];
+    options->reward_timing = (int64_t)of[REWARD_TIMING];
+    options->prioritized = (int64_t)of[PRIORITIZED];
+    options->alpha = of[ALPHA];
+}
+
 void settings_put(struct buffer *out, const struct settings *settings)
 {
     for (size_t i = 0; i < SETTING_COUNT; i++) {

@@ -35,6 +35,9 @@ replayd_status settings_from_options(const replayd_table_options *options,
                                      struct settings *settings, struct buffer *lists,
                                      replayd_error *error);
 
+/* The other way, for all but the lists. */
+void settings_to_options(const struct settings *settings, replayd_table_options *options);
+
 void settings_put(struct buffer *out, const struct settings *settings);
 
 /* The lists borrow from `in`. */

@@ -8,17 +8,18 @@ target_link_libraries(server_table PUBLIC proto)
 
 add_library(server_store STATIC
   log.c
-  store/budget.c store/catalog.c store/commit.c store/folder.c store/governor.c store/journal.c
-  store/memory.c store/paging.c store/pressure.c store/read.c store/records.c store/recover.c
+  store/budget.c store/catalog.c store/commit.c store/figures.c store/folder.c store/governor.c
+  store/journal.c store/memory.c store/paging.c store/pressure.c store/read.c store/records.c store/recover.c
   store/store.c)
 target_link_libraries(server_store PUBLIC server_table PRIVATE PkgConfig::lmdb)
 
 add_library(server_net STATIC
-  net/credits.c net/listener.c net/queue.c net/request.c net/router.c net/service.c net/session.c
-  net/workers.c
-  net/insert_requests.c net/sample_requests.c net/table_requests.c net/update_requests.c)
+  net/credits.c net/gate.c net/listener.c net/queue.c net/request.c net/router.c net/service.c
+  net/session.c net/workers.c
+  net/insert_requests.c net/sample_requests.c net/server_requests.c net/table_requests.c
+  net/update_requests.c)
 target_link_libraries(server_net PUBLIC server_store PRIVATE PkgConfig::zmq)
 
-add_executable(replayd_server main.c options.c report.c wear.c)
+add_executable(replayd_server forecast.c main.c options.c report.c wear.c)
 target_link_libraries(replayd_server PRIVATE server_net)
 set_target_properties(replayd_server PROPERTIES OUTPUT_NAME replayd)

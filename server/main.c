@@ -7,6 +7,7 @@
 #include <string.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -30,6 +31,7 @@ struct server {
     struct budget budget;
     struct catalog catalog;
     struct report *report;
+    struct gate gate;
     struct service service;
     struct listener listeners[MAX_ENDPOINTS + 1];
     size_t listener_count;
@@ -125,9 +127,20 @@ static replayd_status open_listeners(struct server *server, replayd_error *error
     return status;
 }
 
+static replayd_status read_keys(const char *path, struct gate *gate, replayd_error *error)
+{
+    struct stat status;
+    if (stat(path, &status) == 0 && status.st_mode & S_IROTH)
+        log_warning("any user can read the key file \"%s\"; chmod it to 600", path);
+    return key_file_read(&gate->keys, path, KEY_OF_SERVER, error);
+}
+
 static replayd_status start(struct server *server, replayd_error *error)
 {
-    replayd_status status = prepare_process(server, error);
+    const char *key_file = server->options.key_file;
+    replayd_status status = key_file ? read_keys(key_file, &server->gate, error) : REPLAYD_OK;
+    if (status == REPLAYD_OK)
+        status = prepare_process(server, error);
     if (status == REPLAYD_OK)
         status = open_store(server, error);
     if (status != REPLAYD_OK)
@@ -137,13 +150,14 @@ static replayd_status start(struct server *server, replayd_error *error)
              text_bytes((double)server->budget.disk_bytes).text);
     status = report_start(&server->catalog, &server->report, error);
     if (status == REPLAYD_OK)
-        status = service_open(&server->service, &server->catalog, error);
+        status = service_open(&server->service, &server->catalog, key_file ? &server->gate : NULL,
+                              error);
     if (status == REPLAYD_OK)
         status = open_listeners(server, error);
     if (status != REPLAYD_OK)
         return status;
     for (size_t i = 1; i < server->listener_count; i++)
-        log_note("also listening on %s", server->listeners[i].endpoint);
+        fprintf(stderr, "replayd also on %s\n", server->listeners[i].endpoint);
     printf("replayd ready on %s\n", server->listeners[0].endpoint);
     fflush(stdout);
     return REPLAYD_OK;

@@ -8,29 +8,75 @@
 
 const char options_help[] =
     "usage: replayd [OPTION]...\n"
+    "       replayd --check [--dir PATH]\n"
+    "       replayd --snapshot FOLDER [--dir PATH]\n"
     "Serves replay tables from a store on disk, within a RAM budget. A GB is 2^30 bytes.\n"
     "\n"
-    "  --ram-gb N         all the memory that it may use (default: a quarter of what there is)\n"
-    "  --disk-gb N        the most for the data file (default: its size and 80% of what is free)\n"
-    "  --dir PATH         the store's folder (default: ./" DEFAULT_STORE_DIR ")\n"
-    "  --listen ENDPOINT  also serve on ipc://PATH or tcp://127.0.0.1:PORT; may be repeated\n"
-    "  --insecure         allow --listen beyond loopback, where anyone may connect\n"
-    "  --grace SECONDS    how long a stop waits for open writers (default: 10)\n"
-    "  --owner-pid PID    stop when that process has gone\n"
-    "  --temporary        start a new store, and delete it on stopping\n"
-    "  --quiet            log only warnings and errors\n"
+    "  --ram-gb N          all the memory that it may use (default: a quarter of what there is)\n"
+    "  --disk-gb N         the most for the data file (default: its size and 80% of what is free)\n"
+    "  --dir PATH          the store's folder (default: ./" DEFAULT_STORE_DIR ")\n"
+    "  --listen ENDPOINT   also serve on ipc://PATH or tcp://HOST:PORT; may be repeated\n"
+    "  --key-file FILE     encrypt tcp, and admit only the clients that this server.key names\n"
+    "  --insecure          allow --listen beyond loopback with no keys, so anyone may connect\n"
+    "  --restore FOLDER    if the store is empty, first fill it from the snapshot in FOLDER\n"
+    "  --grace SECONDS     how long a stop waits for open writers (default: 10)\n"
+    "  --allow-network-fs  accept a --dir on a network filesystem, at the risk of the store\n"
+    "  --owner-pid PID     stop when that process has gone\n"
+    "  --temporary         start a new store, and delete it on stopping\n"
+    "  --quiet             log only warnings and errors\n"
+    "\n"
+    "Instead of serving:\n"
+    "  --check             read all of a store that is not in use; exit with 0 only if it is "
+    "whole\n"
+    "  --snapshot FOLDER   copy what is durable in a store, in use or not, into FOLDER\n"
     "  --help, --version\n";
 
-enum flag { RAM = 256, DISK, DIR, LISTEN, INSECURE, GRACE, OWNER, TEMPORARY, QUIET, HELP, VERSION };
+enum flag {
+    RAM = 256,
+    DISK,
+    DIR,
+    LISTEN,
+    KEY_FILE,
+    INSECURE,
+    RESTORE,
+    GRACE,
+    NETWORK_FS,
+    OWNER,
+    TEMPORARY,
+    QUIET,
+    CHECK,
+    SNAPSHOT,
+    HELP,
+    VERSION
+};
 
 static const struct option flags[] = {
-    {"ram-gb", required_argument, NULL, RAM},      {"disk-gb", required_argument, NULL, DISK},
-    {"dir", required_argument, NULL, DIR},         {"listen", required_argument, NULL, LISTEN},
-    {"insecure", no_argument, NULL, INSECURE},     {"grace", required_argument, NULL, GRACE},
-    {"owner-pid", required_argument, NULL, OWNER}, {"temporary", no_argument, NULL, TEMPORARY},
-    {"quiet", no_argument, NULL, QUIET},           {"help", no_argument, NULL, HELP},
-    {"version", no_argument, NULL, VERSION},       {0},
+    {"ram-gb", required_argument, NULL, RAM},
+    {"disk-gb", required_argument, NULL, DISK},
+    {"dir", required_argument, NULL, DIR},
+    {"listen", required_argument, NULL, LISTEN},
+    {"key-file", required_argument, NULL, KEY_FILE},
+    {"insecure", no_argument, NULL, INSECURE},
+    {"restore", required_argument, NULL, RESTORE},
+    {"grace", required_argument, NULL, GRACE},
+    {"allow-network-fs", no_argument, NULL, NETWORK_FS},
+    {"owner-pid", required_argument, NULL, OWNER},
+    {"temporary", no_argument, NULL, TEMPORARY},
+    {"quiet", no_argument, NULL, QUIET},
+    {"check", no_argument, NULL, CHECK},
+    {"snapshot", required_argument, NULL, SNAPSHOT},
+    {"help", no_argument, NULL, HELP},
+    {"version", no_argument, NULL, VERSION},
+    {0},
 };
+
+static replayd_status parse_path(enum flag flag, const char *text, const char **path,
+                                 replayd_error *error)
+{
+    *path = text;
+    return text[0] ? REPLAYD_OK
+                   : FAIL(error, REPLAYD_INVALID, "--%s is empty", flags[flag - RAM].name);
+}
 
 static replayd_status parse_number(enum flag flag, const char *text, double least, double most,
                                    double *number, replayd_error *error)
@@ -67,8 +113,13 @@ static replayd_status apply(struct options *options, enum flag flag, const char 
         options->owner = status == REPLAYD_OK ? (pid_t)number : 0;
         return status;
     case DIR:
-        options->dir = value;
-        return value[0] ? REPLAYD_OK : FAIL(error, REPLAYD_INVALID, "--dir is empty");
+        return parse_path(flag, value, &options->dir, error);
+    case KEY_FILE:
+        return parse_path(flag, value, &options->key_file, error);
+    case RESTORE:
+        return parse_path(flag, value, &options->restore, error);
+    case SNAPSHOT:
+        return parse_path(flag, value, &options->snapshot, error);
     case LISTEN:
         if (options->endpoint_count == MAX_ENDPOINTS)
             return FAIL(error, REPLAYD_INVALID, "--listen may be given %d times", MAX_ENDPOINTS);
@@ -76,6 +127,8 @@ static replayd_status apply(struct options *options, enum flag flag, const char 
         return REPLAYD_OK;
     default:
         options->insecure |= flag == INSECURE;
+        options->allows_network_fs |= flag == NETWORK_FS;
+        options->check |= flag == CHECK;
         options->temporary |= flag == TEMPORARY;
         options->quiet |= flag == QUIET;
         options->help |= flag == HELP;
@@ -108,7 +161,12 @@ replayd_status options_parse(struct options *options, int count, char **argument
         else
             status = apply(options, (enum flag)flag, optarg, error);
     }
+    if (status == REPLAYD_OK && options->key_file && options->insecure)
+        return FAIL(error, REPLAYD_INVALID, "pass --key-file or --insecure, not both");
+    if (status == REPLAYD_OK && options->check + !!options->snapshot + !!options->restore > 1)
+        return FAIL(error, REPLAYD_INVALID, "pass only one of --check, --snapshot and --restore");
     for (size_t i = 0; i < options->endpoint_count && status == REPLAYD_OK; i++)
-        status = listener_check(options->endpoints[i], options->insecure, error);
+        status =
+            listener_check(options->endpoints[i], options->insecure || options->key_file, error);
     return status;
 }

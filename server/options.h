@@ -10,13 +10,14 @@ enum { MAX_ENDPOINTS = 16 };
 
 struct options {
     const char *dir;
-    uint64_t ram_bytes, disk_bytes; /* 0: not given */
+    const char *key_file, *restore, *snapshot; /* NULL: not given */
+    uint64_t ram_bytes, disk_bytes;            /* 0: not given */
     const char *endpoints[MAX_ENDPOINTS];
     size_t endpoint_count;
     double grace_seconds;
     pid_t owner; /* 0: none */
-    bool insecure, temporary, quiet;
-    bool help, version;
+    bool insecure, allows_network_fs, temporary, quiet;
+    bool check, help, version;
 };
 
 replayd_status options_parse(struct options *options, int count, char **arguments,

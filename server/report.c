@@ -5,7 +5,10 @@
 
 #include "base/text.h"
 #include "base/thread.h"
+#include "server/forecast.h"
 #include "server/log.h"
+#include "server/store/figures.h"
+#include "server/store/memory.h"
 #include "server/wear.h"
 
 /* Rates are taken over the last TICKS ticks of a second, and a line is logged as often. */
@@ -20,6 +23,11 @@ struct history {
     struct counts counts[TICKS];
     uint64_t ticks;
     replayd_stats logged;
+    struct forecast forecast;
+};
+
+struct reads {
+    uint64_t bytes, from_disk_bytes;
 };
 
 struct report {
@@ -30,10 +38,13 @@ struct report {
     bool stopping;
     double last_tick;
     struct wear wear;
+    struct reads reads[TICKS];
+    bool warned_of_memory;
     struct history tables[CATALOG_MAX_TABLES];
 };
 
-static void update_rates(struct table *table, struct history *history, double last_tick, double now)
+/* True if the table is taking inserts. */
+static bool update_rates(struct table *table, struct history *history, double last_tick, double now)
 {
     pthread_mutex_lock(&table->lock);
     struct counts current = {now, table_inserts(table), table->samples};
@@ -43,8 +54,12 @@ static void update_rates(struct table *table, struct history *history, double la
     struct counts *oldest = &history->counts[history->ticks % TICKS];
     table->inserts_per_second = (double)(current.inserts - oldest->inserts) / (now - oldest->time);
     table->samples_per_second = (double)(current.samples - oldest->samples) / (now - oldest->time);
+    bool is_growing = current.inserts > oldest->inserts;
     *oldest = current;
+    waiters_end_period(&table->waiting_writers);
+    waiters_end_period(&table->waiting_samplers);
     pthread_mutex_unlock(&table->lock);
+    return is_growing;
 }
 
 static struct short_text rounded(double value)
@@ -55,9 +70,10 @@ static struct short_text rounded(double value)
 static void log_if_changed(const struct catalog *catalog, struct table *table,
                            replayd_stats *logged)
 {
-    replayd_stats stats = catalog_stats(catalog, table);
-    if (stats.items == logged->items && stats.inserts == logged->inserts &&
-        stats.samples == logged->samples)
+    replayd_stats stats = figures_stats(catalog, table);
+    if (table->life != TABLE_LIVE ||
+        (stats.items == logged->items && stats.inserts == logged->inserts &&
+         stats.samples == logged->samples))
         return;
     *logged = stats;
     log_note(
@@ -74,24 +90,53 @@ static void update_wear(struct catalog *catalog, struct wear *wear, double now)
 {
     if (wear_update(wear, (struct wear_mark){now, store_written_bytes(catalog->store)}))
         log_warning("writing %s a day to the disk, which can wear out an SSD; if that is for "
-                    "mutable fields, "
-                    "make them sparse with keep_every, or raise --ram-gb",
+                    "mutable fields, make them sparse with keep_every, or raise --ram-gb",
                     text_bytes(wear->bytes_per_day).text);
     catalog->written_bytes_per_day = wear->bytes_per_day;
 }
 
-static void tick(struct report *report, bool logging)
+static void update_hit_rate(struct catalog *catalog, struct reads *oldest)
+{
+    struct reads current = {.from_disk_bytes = catalog->read_from_disk_bytes};
+    current.bytes = catalog->read_bytes;
+    if (current.bytes > oldest->bytes)
+        catalog->cache_hit_rate =
+            fmax(1 - (double)(current.from_disk_bytes - oldest->from_disk_bytes) /
+                         (double)(current.bytes - oldest->bytes),
+                 0);
+    *oldest = current;
+}
+
+/* The kernel would take the cache back by itself, but a page at a time, from whoever needs one, and
+ * some schedulers kill a job before that. A quarter is left for others to go on growing. */
+static void review_memory(struct report *report)
+{
+    uint64_t room_bytes = memory_limit("").spare_bytes / 4 * 3;
+    if (governor_review(store_governor(report->catalog->store), room_bytes) &&
+        !report->warned_of_memory) {
+        log_warning("other processes leave room to cache only %s of the store, less than the RAM "
+                    "budget allows; sampling reads more from the disk until they shrink",
+                    text_bytes((double)room_bytes).text);
+        report->warned_of_memory = true;
+    }
+}
+
+static void tick(struct report *report, uint64_t number)
 {
     struct catalog *catalog = report->catalog;
     double now = clock_now();
-    for (uint32_t id = 0; id < catalog->count; id++) {
-        update_rates(catalog->tables[id], &report->tables[id], report->last_tick, now);
-        if (logging)
-            log_if_changed(catalog, catalog->tables[id], &report->tables[id].logged);
+    for (uint32_t slot = 0; slot < catalog->count; slot++) {
+        struct table *table = catalog->tables[slot];
+        struct history *history = &report->tables[slot];
+        if (update_rates(table, history, report->last_tick, now))
+            forecast_update(&history->forecast, catalog, table, now);
+        if (number % TICKS == 0 || report->stopping)
+            log_if_changed(catalog, table, &history->logged);
     }
     report->last_tick = now;
     update_wear(catalog, &report->wear, now);
-    governor_review(store_governor(catalog->store));
+    update_hit_rate(catalog, &report->reads[number % TICKS]);
+    review_memory(report);
 }
 
 static void *run(void *argument)
@@ -100,7 +145,7 @@ static void *run(void *argument)
     pthread_mutex_lock(&report->lock);
     for (uint64_t ticks = 1; !report->stopping; ticks++) {
         condition_wait_until(&report->stop, &report->lock, report->last_tick + 1);
-        tick(report, ticks % TICKS == 0 || report->stopping);
+        tick(report, ticks);
     }
     pthread_mutex_unlock(&report->lock);
     return NULL;
@@ -117,14 +162,16 @@ replayd_status report_start(struct catalog *catalog, struct report **out, replay
         wear_begin((struct wear_mark){report->last_tick, store_written_bytes(catalog->store)});
     pthread_mutex_init(&report->lock, NULL);
     condition_init(&report->stop);
-    for (uint32_t id = 0; id < catalog->count; id++) {
-        struct table *table = catalog->tables[id];
-        struct history *history = &report->tables[id];
+    for (uint32_t slot = 0; slot < catalog->count; slot++) {
+        struct table *table = catalog->tables[slot];
+        struct history *history = &report->tables[slot];
         for (; history->ticks < TICKS; history->ticks++)
             history->counts[history->ticks] =
                 (struct counts){report->last_tick, table_inserts(table), table->samples};
         log_if_changed(catalog, table, &history->logged);
     }
+    catalog->cache_hit_rate = 1;
+    review_memory(report);
     replayd_status status = thread_start(&report->thread, "report", run, report, error);
     if (status != REPLAYD_OK)
         free(report);

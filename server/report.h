@@ -1,4 +1,5 @@
-/* The thread that keeps the tables' rates, and logs a status line for each while it changes. */
+/* The thread that watches the server, once a second: it keeps the rates, logs a status line for
+ * each table while that changes, and warns of what is running out. */
 #ifndef SERVER_REPORT_H
 #define SERVER_REPORT_H
 

@@ -60,8 +60,21 @@ static replayd_status await_listener(struct address *address, const char *path, 
     }
 }
 
+static replayd_status read_keys(struct address *address, const char *key_file, replayd_error *error)
+{
+    if (!key_file && !(key_file = from_environment("REPLAYD_KEY_FILE")))
+        return REPLAYD_OK;
+    struct key_file keys;
+    replayd_status status = key_file_read(&keys, key_file, KEY_OF_CLIENT, error);
+    if (status == REPLAYD_OK) {
+        address->secret = keys.secret;
+        address->server_key = keys.peers[0];
+    }
+    return status;
+}
+
 replayd_status address_open(struct address *address, const char *endpoint, const char *dir,
-                            struct wait *wait, replayd_error *error)
+                            const char *key_file, struct wait *wait, replayd_error *error)
 {
     *address = (struct address){.path.folder = -1};
     replayd_status status = resolve(address, endpoint, dir, error);
@@ -69,7 +82,7 @@ replayd_status address_open(struct address *address, const char *endpoint, const
     if (path && (status = await_listener(address, path, wait, error)) == REPLAYD_OK)
         snprintf(address->ipc, sizeof address->ipc, IPC_PREFIX "%s",
                  address->path.address.sun_path);
-    return status;
+    return status == REPLAYD_OK && !path ? read_keys(address, key_file, error) : status;
 }
 
 void address_close(struct address *address)

@@ -2,6 +2,7 @@
 #ifndef CLIENT_CONNECTION_ADDRESS_H
 #define CLIENT_CONNECTION_ADDRESS_H
 
+#include "base/key_file.h"
 #include "base/socket_path.h"
 #include "client/wait.h"
 
@@ -9,12 +10,13 @@ struct address {
     char *endpoint;          /* for people and other processes */
     struct socket_path path; /* of an ipc endpoint */
     char ipc[sizeof IPC_PREFIX + sizeof(struct sockaddr_un)];
+    struct key secret, server_key; /* empty unless the endpoint is tcp and there is a key file */
 };
 
 /* Takes the first of `endpoint`, `dir`, the environment's and the default that is given. For ipc,
  * waits until something listens there. Call address_close whatever the result. */
 replayd_status address_open(struct address *address, const char *endpoint, const char *dir,
-                            struct wait *wait, replayd_error *error);
+                            const char *key_file, struct wait *wait, replayd_error *error);
 void address_close(struct address *address);
 
 /* The form that ZeroMQ can connect to. */

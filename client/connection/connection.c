@@ -231,12 +231,23 @@ static void accept_reply(struct connection *connection, struct reply *reply)
     reply_free(reply);
 }
 
+static void accept_refusal(struct connection *connection, const char *cause)
+{
+    if (!cause)
+        return;
+    lose_session(connection);
+    connection->refusal = FAIL(&connection->refusal_error, REPLAYD_UNAVAILABLE,
+                               "the server at %s %s", connection->address->endpoint, cause);
+    pthread_cond_broadcast(&connection->welcomed);
+}
+
 static void *run(void *argument)
 {
     struct connection *connection = argument;
     for (bool closing = false; !closing;) {
         eventfd_read(connection->doorbell, &(eventfd_t){0});
         pthread_mutex_lock(&connection->lock);
+        accept_refusal(connection, dealer_refusal(connection->dealer));
         for (struct reply *reply; (reply = dealer_receive(connection->dealer));)
             accept_reply(connection, reply);
         for (enum lane lane = 0; lane < LANES; lane++)
@@ -288,7 +299,7 @@ replayd_status connection_open(const struct address *address, struct wait *wait,
     replayd_status status =
         connection->doorbell < 0
             ? FAIL(error, REPLAYD_SYSTEM, "cannot make an eventfd: %s", strerror(errno))
-            : dealer_open(address_for_socket(address), &connection->dealer, error);
+            : dealer_open(address, &connection->dealer, error);
     if (status == REPLAYD_OK)
         status = thread_start(&connection->thread, "replayd-net", run, connection, error);
     connection->started = status == REPLAYD_OK;

@@ -7,8 +7,13 @@
 
 #include "proto/wire.h"
 
+#define MONITOR_ADDRESS "inproc://handshakes"
+
 struct dealer {
     void *context, *socket;
+    void *monitor; /* of a tcp socket's handshakes, since ZeroMQ fails those without a word */
+    bool has_keys, has_been_admitted;
+    unsigned hang_ups;
 };
 
 struct reply {
@@ -29,8 +34,40 @@ static void keep_reply_memory(void)
     free(block);
 }
 
-replayd_status dealer_open(const char *address, struct dealer **out, replayd_error *error)
+replayd_status replayd_keygen(const char *dir, replayd_error *error)
 {
+    struct key_pair pairs[2];
+    for (size_t i = 0; i < COUNT_OF(pairs); i++)
+        if (zmq_curve_keypair(pairs[i].public.text, pairs[i].secret.text) != 0)
+            return FAIL(error, REPLAYD_SYSTEM, "this libzmq was built without CURVE");
+    return dir ? key_files_write(dir, pairs, error)
+               : FAIL(error, REPLAYD_INVALID, "the folder is NULL");
+}
+
+static bool set_key(struct dealer *dealer, int option, const struct key *key)
+{
+    return zmq_setsockopt(dealer->socket, option, key->text, sizeof key->text) == 0;
+}
+
+static bool prepare_handshakes(struct dealer *dealer, const struct address *address)
+{
+    struct key public;
+    dealer->has_keys = address->secret.text[0];
+    if (dealer->has_keys && (zmq_curve_public(public.text, address->secret.text) != 0 ||
+                             !set_key(dealer, ZMQ_CURVE_SERVERKEY, &address->server_key) ||
+                             !set_key(dealer, ZMQ_CURVE_PUBLICKEY, &public) ||
+                             !set_key(dealer, ZMQ_CURVE_SECRETKEY, &address->secret)))
+        return false;
+    int events = ZMQ_EVENT_HANDSHAKE_SUCCEEDED | ZMQ_EVENT_HANDSHAKE_FAILED_NO_DETAIL |
+                 ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL | ZMQ_EVENT_HANDSHAKE_FAILED_AUTH;
+    return zmq_socket_monitor(dealer->socket, MONITOR_ADDRESS, events) == 0 &&
+           (dealer->monitor = zmq_socket(dealer->context, ZMQ_PAIR)) &&
+           zmq_connect(dealer->monitor, MONITOR_ADDRESS) == 0;
+}
+
+replayd_status dealer_open(const struct address *where, struct dealer **out, replayd_error *error)
+{
+    const char *address = address_for_socket(where);
     keep_reply_memory();
     struct dealer *dealer = calloc(1, sizeof *dealer);
     if (!dealer || !(dealer->context = zmq_ctx_new()) ||
@@ -48,7 +85,8 @@ replayd_status dealer_open(const char *address, struct dealer **out, replayd_err
     set_option(dealer, ZMQ_IPV6, strchr(address, '[') != NULL);
     int64_t most = 2 * STEP_MAX_BYTES;
     zmq_setsockopt(dealer->socket, ZMQ_MAXMSGSIZE, &most, sizeof most);
-    if (zmq_connect(dealer->socket, address) != 0) {
+    if ((!where->ipc[0] && !prepare_handshakes(dealer, where)) ||
+        zmq_connect(dealer->socket, address) != 0) {
         error_format(error, "cannot connect to \"%s\": %s", address, zmq_strerror(errno));
         dealer_close(dealer);
         return REPLAYD_INVALID;
@@ -61,6 +99,11 @@ void dealer_close(struct dealer *dealer)
 {
     if (!dealer)
         return;
+    if (dealer->monitor) {
+        zmq_socket_monitor(dealer->socket, NULL,
+                           0); /* or an event could block the socket's thread */
+        zmq_close(dealer->monitor);
+    }
     if (dealer->socket)
         zmq_close(dealer->socket);
     while (dealer->context && zmq_ctx_term(dealer->context) != 0 && errno == EINTR)
@@ -73,8 +116,38 @@ void dealer_wait(struct dealer *dealer, int descriptor, double seconds)
     zmq_pollitem_t items[] = {
         {.socket = dealer->socket, .events = ZMQ_POLLIN},
         {.fd = descriptor, .events = ZMQ_POLLIN},
+        {.socket = dealer->monitor, .events = ZMQ_POLLIN},
     };
-    zmq_poll(items, COUNT_OF(items), seconds > 0 ? (long)(seconds * 1000) + 1 : 0);
+    zmq_poll(items, dealer->monitor ? 3 : 2, seconds > 0 ? (long)(seconds * 1000) + 1 : 0);
+}
+
+static const char *explain_handshake(struct dealer *dealer, uint16_t event)
+{
+    dealer->has_been_admitted |= event == ZMQ_EVENT_HANDSHAKE_SUCCEEDED;
+    if (event == ZMQ_EVENT_HANDSHAKE_FAILED_AUTH)
+        return "does not admit this client's key; use the client.key that goes with its server.key";
+    if (event == ZMQ_EVENT_HANDSHAKE_FAILED_PROTOCOL)
+        return dealer->has_keys
+                   ? "uses no keys, and this client has a key file; start it with --key-file"
+                   : "asks for a key; give its client.key as key_file or in $REPLAYD_KEY_FILE";
+    /* A server hangs up on what was encrypted for another. So does one that is being killed. */
+    if (dealer->has_keys && !dealer->has_been_admitted && ++dealer->hang_ups >= 3)
+        return "hangs up on this client's key, which must be for another server; use the "
+               "client.key that goes with its server.key";
+    return NULL;
+}
+
+const char *dealer_refusal(struct dealer *dealer)
+{
+    const char *refusal = NULL;
+    /* An event is a frame that starts with its number, then a frame with the address. */
+    for (uint16_t event;
+         dealer->monitor && zmq_recv(dealer->monitor, &event, sizeof event, ZMQ_DONTWAIT) >= 0;) {
+        refusal = explain_handshake(dealer, event);
+        while (zmq_recv(dealer->monitor, &event, 0, ZMQ_DONTWAIT) < 0 && errno == EINTR)
+            continue;
+    }
+    return refusal;
 }
 
 bool dealer_send(struct dealer *dealer, struct span bytes)

@@ -3,18 +3,22 @@
 #define CLIENT_CONNECTION_DEALER_H
 
 #include "base/bytes.h"
-#include "base/error.h"
+#include "client/connection/address.h"
 
 struct dealer;
 struct reply;
 
 /* Connects in the background, again whenever the connection is lost, and sends an empty message
  * each time, which the server answers with a welcome. */
-replayd_status dealer_open(const char *address, struct dealer **out, replayd_error *error);
+replayd_status dealer_open(const struct address *address, struct dealer **out,
+                           replayd_error *error);
 void dealer_close(struct dealer *dealer);
 
 /* Waits until a message has come, `descriptor` is readable, or `seconds` have passed. */
 void dealer_wait(struct dealer *dealer, int descriptor, double seconds);
+
+/* Why a tcp server has just turned the socket away; NULL if none has. */
+const char *dealer_refusal(struct dealer *dealer);
 
 /* False if there is no connection. Nothing is kept for the next one. */
 bool dealer_send(struct dealer *dealer, struct span bytes);

@@ -4,7 +4,7 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 add_library(python_extension MODULE
   native/batch.c native/client.c native/dlpack.c native/errors.c native/fields.c native/handle.c
   native/lease.c native/memory.c native/module.c native/names.c native/reading.c native/sampler.c
-  native/scalar.c native/step.c native/table.c native/updater.c native/writer.c)
+  native/scalar.c native/stats.c native/step.c native/table.c native/updater.c native/writer.c)
 set_target_properties(python_extension PROPERTIES PREFIX "" OUTPUT_NAME _native SUFFIX .abi3.so)
 target_compile_definitions(python_extension PRIVATE Py_LIMITED_API=0x030b0000)
 target_link_libraries(python_extension PRIVATE Python::Module replayd)

@@ -257,7 +257,9 @@ replayd_status replayd_sampler_next(replayd_sampler *sampler, void *stream, repl
     replayd_client *client = source->table->client;
     struct wait wait = wait_begin(client->interrupter, sampler->timeout_seconds);
     replayd_error delay;
+    double began = clock_now();
     status = ring_take(source->ring, stream, &wait, batch, &delay, error);
+    source->table->waited_nanoseconds += (uint64_t)((clock_now() - began) * 1e9);
     if (status == REPLAYD_TIMEOUT)
         connection_explain_timeout(
             client->connection, delay.message[0] ? delay.message : "the batch is still on its way",

@@ -102,6 +102,8 @@ typedef struct replayd_client_options {
      * With neither: $REPLAYD_ENDPOINT, then $REPLAYD_DIR, then "./replayd-data". */
     const char *endpoint;
     const char *dir;
+    const char
+        *key_file; /* a client.key, for a tcp server that has keys; NULL: $REPLAYD_KEY_FILE */
     double connect_timeout_seconds; /* how long to look for a server that is not there yet */
     double timeout_seconds;         /* how long a call on a table waits for its answer */
     int64_t threads;                /* that compress and decode; unset: one a core, up to 8 */
@@ -113,7 +115,7 @@ typedef struct replayd_client_options {
 
 #define REPLAYD_CLIENT_OPTIONS_INIT                                                                \
     {                                                                                              \
-        sizeof(replayd_client_options), NULL, NULL, 2.0, 30.0, REPLAYD_UNSET, NULL, NULL           \
+        sizeof(replayd_client_options), NULL, NULL, NULL, 2.0, 30.0, REPLAYD_UNSET, NULL, NULL     \
     }
 
 /* Returns once the server has answered, or REPLAYD_UNAVAILABLE if none does. */
@@ -122,6 +124,18 @@ REPLAYD_API replayd_status replayd_client_open(const replayd_client_options *opt
 
 /* The endpoint in use, with an ipc path made absolute, so that another process can be given it. */
 REPLAYD_API const char *replayd_client_endpoint(const replayd_client *client);
+
+typedef struct replayd_table_name {
+    char text[256];
+} replayd_table_name;
+
+/* Sets `*count` to the number of tables, and gives the names of up to `most` of them, sorted. */
+REPLAYD_API replayd_status replayd_client_tables(replayd_client *client, replayd_table_name *names,
+                                                 size_t most, size_t *count, replayd_error *error);
+
+/* Writes new keys into `dir`, with mode 0600: server.key for `replayd --key-file`, and client.key
+ * for its clients. REPLAYD_EXISTS if either is there. */
+REPLAYD_API replayd_status replayd_keygen(const char *dir, replayd_error *error);
 
 /* The connection itself ends when its tables, writers and samplers are closed too. */
 REPLAYD_API void replayd_client_close(replayd_client *client);
@@ -202,6 +216,15 @@ REPLAYD_API replayd_status replayd_table_configure(replayd_table *table,
 REPLAYD_API replayd_status replayd_table_fields(replayd_table *table, const replayd_array **fields,
                                                 size_t *count, replayd_error *error);
 
+/* Sets every option of `*options`, which REPLAYD_TABLE_OPTIONS_INIT has filled, to the table's. */
+REPLAYD_API replayd_status replayd_table_describe(replayd_table *table,
+                                                  replayd_table_options *options,
+                                                  replayd_error *error);
+
+/* Deletes the table with its steps, durably, and frees its name. From then on, calls through any
+ * client's handles to it fail with REPLAYD_NOT_FOUND. This handle must still be closed. */
+REPLAYD_API replayd_status replayd_table_drop(replayd_table *table, replayd_error *error);
+
 /* Evicts every step, durably. The schema, the limits and open writers stay. */
 REPLAYD_API replayd_status replayd_table_clear(replayd_table *table, replayd_error *error);
 
@@ -248,17 +271,38 @@ typedef struct replayd_stats {
     double compression;    /* raw_bytes over stored_bytes */
     double inserts_per_second;
     double samples_per_second;
+    int64_t index_bytes;      /* of RAM, for finding those steps */
+    int64_t damaged_steps;    /* that were found so, and set aside; they are not among `items` */
+    int64_t writers_waiting;  /* held back in the last second, by a ratio or for want of room */
+    int64_t samplers_waiting; /* that the table had no batch for in the last second */
+    double wait_seconds;      /* spent in replayd_sampler_next by this handle's samplers */
     /* The whole server. */
     int64_t ram_bytes; /* resident memory and page tables */
     int64_t ram_budget_bytes;
     int64_t disk_bytes; /* the data file */
     int64_t disk_budget_bytes;
     double disk_write_bytes_per_day; /* at the rate of the last 5 to 10 minutes */
+    int64_t heap_bytes;              /* of ram_bytes: anonymous memory and page tables, */
+    int64_t mapped_bytes;            /* and the pages of the store and the program that it maps */
+    int64_t cached_bytes;            /* of the store in RAM, mapped or not; some seconds old */
+    int64_t read_bytes;              /* compressed, for samplers, since it started */
+    int64_t read_from_disk_bytes;    /* the part of those that its cache did not hold */
+    double cache_hit_rate;           /* by bytes, in the last 5 seconds that had reads */
+    int64_t clients;
 } replayd_stats;
 
 /* Fills `*stats`, whose `size` the caller sets: replayd_stats stats = {.size = sizeof stats}; */
 REPLAYD_API replayd_status replayd_table_stats(replayd_table *table, replayd_stats *stats,
                                                replayd_error *error);
+
+/* The same for the server alone, with 0 for a table's figures. */
+REPLAYD_API replayd_status replayd_client_stats(replayd_client *client, replayd_stats *stats,
+                                                replayd_error *error);
+
+/* Shares `stored_bytes`, less any priorities, among the table's `count` fields, in their order. It
+ * is an estimate from up to 256 places in the store, which it may have to read from the disk. */
+REPLAYD_API replayd_status replayd_table_field_bytes(replayd_table *table, int64_t *bytes,
+                                                     size_t count, replayd_error *error);
 
 /* Waits for queued updates to take effect, up to the client's timeout. */
 REPLAYD_API void replayd_table_close(replayd_table *table);

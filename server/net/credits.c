@@ -1,9 +1,12 @@
 #include "server/net/credits.h"
 
+#include <math.h>
+
 /* So that a client that reads slowly, or from a cold disk, leaves room and readers for others. */
 enum { SESSION_BLOCK_REPLIES = 4 };
 
 #define STUCK_SECONDS 0.1
+#define SLOW_BYTES_PER_SECOND 4e6
 
 void credits_init(struct credits *credits, const struct budget *budget)
 {
@@ -100,6 +103,15 @@ void credits_sent(struct credits *credits, struct request *request)
     if (request->outbox)
         list_remove(&request->lent_link);
     *(request->stuck ? &credits->stuck_bytes : &credits->reply_bytes) -= request->reply_bytes;
+}
+
+double credits_patience(const struct credits *credits, const struct session *session)
+{
+    if (session->granted_bytes == 0 || list_is_empty(&credits->reservations))
+        return WIRE_LEASE_SECONDS;
+    /* Its pings queue behind the request, which may be coming over a slow link. */
+    return fmin(2 * WIRE_PING_SECONDS + (double)session->granted_bytes / SLOW_BYTES_PER_SECOND,
+                WIRE_LEASE_SECONDS);
 }
 
 void credits_end_session(struct credits *credits, struct session *session)

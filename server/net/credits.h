@@ -41,6 +41,10 @@ bool credits_write_off(struct credits *credits, double now);
 /* Its reply has left. */
 void credits_sent(struct credits *credits, struct request *request);
 
+/* How long the session may be silent. Not for long, if others wait for room that it has reserved.
+ */
+double credits_patience(const struct credits *credits, const struct session *session);
+
 void credits_end_session(struct credits *credits, struct session *session);
 
 #endif

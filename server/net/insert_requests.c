@@ -15,6 +15,8 @@ static replayd_status read_admit(struct request *request, struct reader *reader,
     pthread_mutex_lock(&request->table->lock);
     status =
         pacing_admit(request->table, request->header.session, &admission, &limit, &request->error);
+    if (status == REPLAYD_TIMEOUT)
+        waiters_note(&request->table->waiting_writers, admission.writer);
     pthread_mutex_unlock(&request->table->lock);
     put_u64(&request->reply, limit);
     return status;
@@ -50,8 +52,8 @@ const struct handler handler_insert = {WIRE_INSERT, .names_table = true, .leaves
 
 static void finish_farewell(struct request *request, struct catalog *catalog)
 {
-    for (uint32_t id = 0; id < catalog->count; id++) {
-        struct table *table = catalog->tables[id];
+    for (uint32_t slot = 0; slot < catalog->count; slot++) {
+        struct table *table = catalog->tables[slot];
         pthread_mutex_lock(&table->lock);
         table_end_session(table, request->header.session);
         pthread_mutex_unlock(&table->lock);

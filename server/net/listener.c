@@ -36,7 +36,7 @@ static bool is_loopback(const char *host)
                                           ntohl(address.s_addr) >> 24 == IN_LOOPBACKNET);
 }
 
-replayd_status listener_check(const char *endpoint, bool insecure, replayd_error *error)
+replayd_status listener_check(const char *endpoint, bool may_be_remote, replayd_error *error)
 {
     const char *path = endpoint_after(endpoint, IPC_PREFIX);
     if (path && path[0])
@@ -45,11 +45,12 @@ replayd_status listener_check(const char *endpoint, bool insecure, replayd_error
     if (!parse_tcp(endpoint, &address))
         return FAIL(error, REPLAYD_INVALID,
                     "--listen takes ipc://PATH or tcp://HOST:PORT, not \"%s\"", endpoint);
-    if (!insecure && !is_loopback(address.host))
-        return FAIL(error, REPLAYD_INVALID,
-                    "%s would let anyone who can reach this machine read and clear its tables; "
-                    "listen on 127.0.0.1, or pass --insecure",
-                    endpoint);
+    if (!may_be_remote && !is_loopback(address.host))
+        return FAIL(
+            error, REPLAYD_INVALID,
+            "%s would let anyone who can reach this machine read and clear its tables; "
+            "listen on 127.0.0.1, pass a --key-file from `replayctl keygen`, or pass --insecure",
+            endpoint);
     return REPLAYD_OK;
 }
 

@@ -11,8 +11,9 @@ struct listener {
     bool owns_path;
 };
 
-/* Refuses an endpoint that is malformed, or beyond loopback unless `insecure`. Touches nothing. */
-replayd_status listener_check(const char *endpoint, bool insecure, replayd_error *error);
+/* Refuses an endpoint that is malformed, or beyond loopback unless `may_be_remote`. Touches
+ * nothing. */
+replayd_status listener_check(const char *endpoint, bool may_be_remote, replayd_error *error);
 
 /* An ipc socket is open to its owner alone, and replaces nothing but a dead socket. */
 replayd_status listener_open(struct listener *listener, struct router *router, const char *endpoint,

@@ -16,7 +16,12 @@ const struct handler *handler_find(uint8_t kind)
         &handler_table_configure,
         &handler_table_clear,
         &handler_table_schema,
+        &handler_table_settings,
+        &handler_table_drop,
+        &handler_tables,
+        &handler_stats,
         &handler_table_stats,
+        &handler_field_bytes,
         NULL,
     };
     for (size_t i = 0; handlers[i]; i++)
@@ -32,6 +37,14 @@ replayd_status request_check_body(struct request *request)
                     "the request is malformed, or asks for more than replayd " REPLAYD_VERSION
                     " can do");
     return REPLAYD_OK;
+}
+
+replayd_status request_check_table(struct request *request)
+{
+    const struct table *table = request->table;
+    if (!request->handler->names_table || (table && table->life == TABLE_LIVE))
+        return REPLAYD_OK;
+    return FAIL(&request->error, REPLAYD_NOT_FOUND, "the table has been dropped");
 }
 
 replayd_status request_check_schema(struct request *request)

@@ -51,12 +51,18 @@ const struct handler *handler_find(uint8_t kind);
 /* Checks that the body was well formed, and has been read to its end. */
 replayd_status request_check_body(struct request *request);
 
+/* Checks that the table which it names, if any, is still there. */
+replayd_status request_check_table(struct request *request);
+
 /* Checks that the table's schema is there, and durable. */
 replayd_status request_check_schema(struct request *request);
 
 /* table_requests.c */
 extern const struct handler handler_table_open, handler_table_configure, handler_table_clear,
-    handler_table_schema, handler_table_stats;
+    handler_table_drop, handler_table_schema, handler_table_settings;
+
+/* server_requests.c */
+extern const struct handler handler_tables, handler_stats, handler_table_stats, handler_field_bytes;
 
 /* insert_requests.c. No client sends the last: it tells the tables that a session has ended. */
 extern const struct handler handler_admit, handler_insert, handler_farewell;

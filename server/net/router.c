@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <zmq.h>
 
 #include "proto/wire.h"
@@ -13,8 +14,27 @@ _Static_assert(sizeof(zmq_msg_t) <= sizeof(struct message), "a message holds a z
 /* A peer is its routing id, which ZeroMQ makes 5 bytes long, packed above that length. */
 enum { ROUTING_ID_BYTES = 7 };
 
+#define ZAP_ADDRESS "inproc://zeromq.zap.01"
+#define ZAP_DOMAIN "replayd"
+
+/* The frames of ZeroMQ's question whether to admit a client. */
+enum {
+    ZAP_VERSION,
+    ZAP_ID,
+    ZAP_DOMAIN_NAME,
+    ZAP_PEER,
+    ZAP_ROUTE,
+    ZAP_MECHANISM,
+    ZAP_KEY,
+    ZAP_FRAMES
+};
+
+enum { KEY_BYTES = 32, ENCRYPTION_BYTES = 64 };
+
 struct router {
     void *context, *socket;
+    struct gate *gate;
+    void *questions; /* for the gate */
 };
 
 static zmq_msg_t *inner(struct message *message)
@@ -32,16 +52,63 @@ void message_close(struct message *message)
     zmq_msg_close(inner(message));
 }
 
+static uint64_t inode_of(int descriptor)
+{
+    struct stat status;
+    return fstat(descriptor, &status) == 0 ? status.st_ino : 0;
+}
+
+struct peer_socket message_socket(struct message *message)
+{
+    int descriptor = zmq_msg_get(inner(message), ZMQ_SRCFD);
+    return (struct peer_socket){descriptor, inode_of(descriptor)};
+}
+
 static void set_option(struct router *router, int option, int value)
 {
     INVARIANT(zmq_setsockopt(router->socket, option, &value, sizeof value) == 0);
 }
 
-replayd_status router_open(uint64_t message_bytes, struct router **out, replayd_error *error)
+static bool open_gate(struct router *router, struct gate *gate)
+{
+    router->gate = gate;
+    router->questions = zmq_socket(router->context, ZMQ_REP);
+    return router->questions && zmq_bind(router->questions, ZAP_ADDRESS) == 0 &&
+           zmq_setsockopt(router->questions, ZMQ_LINGER, &(int){0}, sizeof(int)) == 0 &&
+           zmq_setsockopt(router->socket, ZMQ_CURVE_SECRETKEY, gate->keys.secret.text,
+                          sizeof gate->keys.secret.text) == 0;
+}
+
+/* False if no question was waiting. */
+static bool answer_question(struct router *router)
+{
+    char frames[ZAP_FRAMES][64] = {0};
+    int sizes[ZAP_FRAMES] = {0}, more = true;
+    for (size_t i = 0; more && i < ZAP_FRAMES; i++) {
+        sizes[i] = zmq_recv(router->questions, frames[i], sizeof *frames - 1, ZMQ_DONTWAIT);
+        if (sizes[i] < 0)
+            return false;
+        zmq_getsockopt(router->questions, ZMQ_RCVMORE, &more, &(size_t){sizeof more});
+    }
+    struct key key;
+    zmq_z85_encode(key.text, (const uint8_t *)frames[ZAP_KEY], KEY_BYTES);
+    bool admitted =
+        sizes[ZAP_KEY] == KEY_BYTES && gate_admits(router->gate, &key, frames[ZAP_PEER]);
+    const char *answer[] = {
+        frames[ZAP_VERSION], frames[ZAP_ID], admitted ? "200" : "400", "", "", ""};
+    for (size_t i = 0; i < COUNT_OF(answer); i++)
+        zmq_send(router->questions, answer[i], strlen(answer[i]),
+                 i + 1 < COUNT_OF(answer) ? ZMQ_SNDMORE : 0);
+    return true;
+}
+
+replayd_status router_open(uint64_t message_bytes, struct gate *gate, struct router **out,
+                           replayd_error *error)
 {
     struct router *router = calloc(1, sizeof *router);
     if (!router || !(router->context = zmq_ctx_new()) ||
-        !(router->socket = zmq_socket(router->context, ZMQ_ROUTER))) {
+        !(router->socket = zmq_socket(router->context, ZMQ_ROUTER)) ||
+        (gate && !open_gate(router, gate))) {
         error_format(error, "cannot make a socket: %s", zmq_strerror(errno));
         router_close(router);
         return REPLAYD_SYSTEM;
@@ -52,6 +119,7 @@ replayd_status router_open(uint64_t message_bytes, struct router **out, replayd_
     set_option(router, ZMQ_RCVHWM, 2 * WIRE_MAX_CALLS);
     set_option(router, ZMQ_LINGER, 200);
     set_option(router, ZMQ_BACKLOG, 4096);
+    message_bytes += ENCRYPTION_BYTES;
     zmq_setsockopt(router->socket, ZMQ_MAXMSGSIZE, &message_bytes, sizeof message_bytes);
     *out = router;
     return REPLAYD_OK;
@@ -63,6 +131,8 @@ void router_close(struct router *router)
         return;
     if (router->socket)
         zmq_close(router->socket);
+    if (router->questions)
+        zmq_close(router->questions);
     while (router->context && zmq_ctx_term(router->context) != 0 && errno == EINTR)
         continue;
     free(router);
@@ -71,6 +141,13 @@ void router_close(struct router *router)
 replayd_status router_bind(struct router *router, const char *address, int listener,
                            char bound[256], replayd_error *error)
 {
+    /* Each endpoint keeps the options that it was bound with. */
+    if (router->gate) {
+        bool is_tcp = listener < 0;
+        set_option(router, ZMQ_CURVE_SERVER, is_tcp);
+        INVARIANT(zmq_setsockopt(router->socket, ZMQ_ZAP_DOMAIN, is_tcp ? ZAP_DOMAIN : NULL,
+                                 is_tcp ? strlen(ZAP_DOMAIN) : 0) == 0);
+    }
     set_option(router, ZMQ_USE_FD, listener);
     set_option(router, ZMQ_IPV6, strchr(address, '[') != NULL);
     if (zmq_bind(router->socket, address) != 0)
@@ -87,8 +164,11 @@ void router_wait(struct router *router, const int descriptors[2], double seconds
         {.socket = router->socket, .events = ZMQ_POLLIN},
         {.fd = descriptors[0], .events = ZMQ_POLLIN},
         {.fd = descriptors[1], .events = ZMQ_POLLIN},
+        {.socket = router->questions, .events = ZMQ_POLLIN},
     };
-    zmq_poll(items, COUNT_OF(items), seconds > 0 ? (long)(seconds * 1000) + 1 : 0);
+    zmq_poll(items, router->gate ? 4 : 3, seconds > 0 ? (long)(seconds * 1000) + 1 : 0);
+    while (items[3].revents && answer_question(router))
+        continue;
 }
 
 /* Keeps the last frame: the protocol has only one, so more make a malformed request at worst. */
@@ -121,12 +201,19 @@ bool router_receive(struct router *router, uint64_t *peer, struct message *messa
 
 /* A unix socket takes about 200 KB, and the two sides would wake each other for each such part. tcp
  * sizes its own buffers. Should the descriptor have been reused by now, no harm is done. */
-void router_widen(struct message *message, uint64_t bytes)
+void router_widen(struct peer_socket socket, uint64_t bytes)
 {
-    int descriptor = zmq_msg_get(inner(message), ZMQ_SRCFD), domain = 0;
-    getsockopt(descriptor, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){sizeof domain});
+    int domain = 0;
+    getsockopt(socket.descriptor, SOL_SOCKET, SO_DOMAIN, &domain, &(socklen_t){sizeof domain});
     if (domain == AF_UNIX)
-        setsockopt(descriptor, SOL_SOCKET, SO_SNDBUF, &(int){(int)bytes}, sizeof(int));
+        setsockopt(socket.descriptor, SOL_SOCKET, SO_SNDBUF, &(int){(int)bytes}, sizeof(int));
+}
+
+/* Should the descriptor be reused between the two calls, another client has to connect again. */
+void router_hang_up(struct peer_socket socket)
+{
+    if (inode_of(socket.descriptor) == socket.inode)
+        shutdown(socket.descriptor, SHUT_RDWR);
 }
 
 static bool send_to(struct router *router, uint64_t peer, zmq_msg_t *body)

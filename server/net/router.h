@@ -3,7 +3,7 @@
 #define SERVER_NET_ROUTER_H
 
 #include "base/bytes.h"
-#include "base/error.h"
+#include "server/net/gate.h"
 
 struct router;
 
@@ -15,7 +15,17 @@ struct message {
 struct span message_span(struct message *message);
 void message_close(struct message *message);
 
-replayd_status router_open(uint64_t message_bytes, struct router **out, replayd_error *error);
+/* The socket under a connection. ZeroMQ may close it at any time, and its descriptor be reused. */
+struct peer_socket {
+    int descriptor;
+    uint64_t inode;
+};
+
+struct peer_socket message_socket(struct message *message);
+
+/* With a `gate`, which must outlive it, tcp is encrypted and only for those that it admits. */
+replayd_status router_open(uint64_t message_bytes, struct gate *gate, struct router **out,
+                           replayd_error *error);
 
 /* Gives queued replies a moment to leave, then runs the `sent` callbacks of all. */
 void router_close(struct router *router);
@@ -31,8 +41,12 @@ void router_wait(struct router *router, const int descriptors[2], double seconds
 /* False if no message is waiting. `peer` names the connection that it came by. */
 bool router_receive(struct router *router, uint64_t *peer, struct message *message);
 
-/* Lets the connection that `message` came by take a whole reply of `bytes` at once. */
-void router_widen(struct message *message, uint64_t bytes);
+/* Lets a connection take a whole reply of `bytes` at once. */
+void router_widen(struct peer_socket socket, uint64_t bytes);
+
+/* Breaks a connection, which ZeroMQ itself has no call for. A client that is alive makes another.
+ */
+void router_hang_up(struct peer_socket socket);
 
 /* Sends a copy. False if the peer has gone, or has left a great many replies unread. */
 bool router_send(struct router *router, uint64_t peer, struct span bytes);

@@ -19,6 +19,8 @@ static replayd_status read_draw(struct request *request, struct reader *reader,
         return FAIL_NO_MEMORY(&request->error);
     pthread_mutex_lock(&table->lock);
     status = table_draw(table, request->header.session, &asked, draws, &request->error);
+    if (status == REPLAYD_TIMEOUT)
+        waiters_note(&table->waiting_samplers, asked.sampler);
     const double *settings = table->settings.of;
     put_u8(&request->reply, (uint8_t)((settings[REWARD_TIMING] == REPLAYD_REWARD_WITH_OBSERVATION
                                            ? DRAW_REWARD_COMES_LATER

@@ -37,14 +37,13 @@ static void request_free(struct service *service, struct request *request)
 /* Only after its last request has been served, as that could leave more behind. */
 static void bid_farewell(struct service *service, struct session *session)
 {
-    struct request *notice =
-        session->has_state && session->working == 0 && !service->closing ? request_create() : NULL;
-    if (notice) {
-        notice->handler = &handler_farewell;
-        notice->header.session = session->id;
-        session->has_state = false;
-        workers_submit(&service->workers, notice);
-    }
+    if (!session->has_state || session->working > 0 || service->closing)
+        return;
+    session->farewell->handler = &handler_farewell;
+    session->farewell->header.session = session->id;
+    workers_submit(&service->workers, session->farewell);
+    session->farewell = NULL;
+    session->has_state = false;
 }
 
 static void end_session(struct service *service, struct session *session)
@@ -54,6 +53,14 @@ static void end_session(struct service *service, struct session *session)
     bid_farewell(service, session);
     credits_end_session(&service->credits, session);
     session_end(&service->sessions, session);
+    service->catalog->clients = service->sessions.by_peer.count;
+}
+
+/* For a client that is still connected. That frees the replies that it has not read. */
+static void dismiss(struct service *service, struct session *session)
+{
+    router_hang_up(session->socket);
+    end_session(service, session);
 }
 
 static void submit(struct service *service, struct request *request)
@@ -115,9 +122,11 @@ static void discard(struct service *service, struct request *request)
 static void welcome(struct service *service, uint64_t peer, struct request *request)
 {
     const struct budget *budget = service->catalog->budget;
-    router_widen(&request->message, budget->part_bytes);
+    struct peer_socket socket = message_socket(&request->message);
+    router_widen(socket, budget->part_bytes);
     bool has_room = service->sessions.by_peer.count < budget->sessions;
-    struct session *session = has_room ? session_begin(&service->sessions, peer) : NULL;
+    struct session *session = has_room ? session_begin(&service->sessions, peer, socket) : NULL;
+    service->catalog->clients = service->sessions.by_peer.count;
     request->header =
         (struct wire_header){.kind = WIRE_WELCOME, .session = session ? session->id : 0};
     wire_welcome_put(&request->reply,
@@ -126,6 +135,8 @@ static void welcome(struct service *service, uint64_t peer, struct request *requ
                                             (uint32_t)budget->insert_bytes});
     if (session)
         session->heard_at = clock_now();
+    else if (has_room)
+        request->reply.failed = true;
     else
         request->status = FAIL(&request->error, REPLAYD_FULL,
                                "the server has the %s clients that its RAM budget allows; close "
@@ -161,9 +172,11 @@ static replayd_status dispatch(struct service *service, struct request *request)
     const struct handler *handler = request->handler = handler_find(request->header.kind);
     if (handler && handler->names_table)
         request->table = catalog_table(service->catalog, take_u32(&request->body));
-    request->body.failed |= !handler || (handler->names_table && !request->table);
+    request->body.failed |= !handler;
     if (!handler || request->body.failed)
         return request_check_body(request);
+    if (request_check_table(request) != REPLAYD_OK)
+        return REPLAYD_NOT_FOUND;
     if (handler->sends_blocks)
         list_push(&service->credits.reads, &request->link);
     else
@@ -257,8 +270,9 @@ static void ping_sessions(struct service *service, double now)
         wire_header_store(ping,
                           (struct wire_header){WIRE_VERSION, WIRE_PING, .session = session->id});
         session->heard_at = fmin(session->heard_at + absence, now);
-        if (now - session->heard_at > WIRE_LEASE_SECONDS ||
-            !router_send(service->router, session->peer, span_of(ping, sizeof ping)))
+        if (now - session->heard_at > credits_patience(&service->credits, session))
+            dismiss(service, session);
+        else if (!router_send(service->router, session->peer, span_of(ping, sizeof ping)))
             end_session(service, session);
     }
     service->next_ping_at = now + WIRE_PING_SECONDS;
@@ -277,7 +291,8 @@ void service_step(struct service *service, int descriptor, double seconds)
     spend_credits(service);
 }
 
-replayd_status service_open(struct service *service, struct catalog *catalog, replayd_error *error)
+replayd_status service_open(struct service *service, struct catalog *catalog, struct gate *gate,
+                            replayd_error *error)
 {
     service->catalog = catalog;
     service->run = random_entropy();
@@ -287,7 +302,8 @@ replayd_status service_open(struct service *service, struct catalog *catalog, re
     queue_init(&service->done, eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
     if (service->done.doorbell < 0)
         return FAIL(error, REPLAYD_SYSTEM, "cannot make an eventfd: %s", strerror(errno));
-    replayd_status status = router_open(catalog->budget->request_bytes, &service->router, error);
+    replayd_status status =
+        router_open(catalog->budget->request_bytes, gate, &service->router, error);
     if (status != REPLAYD_OK)
         return status;
     return workers_start(&service->workers, catalog, &service->done, error);

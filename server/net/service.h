@@ -18,8 +18,10 @@ struct service {
     bool closing; /* the workers have gone */
 };
 
-/* Call service_close whatever the result. Endpoints are added to `router` afterwards. */
-replayd_status service_open(struct service *service, struct catalog *catalog, replayd_error *error);
+/* Call service_close whatever the result. Endpoints are added to `router` afterwards. `gate` may be
+ * NULL. */
+replayd_status service_open(struct service *service, struct catalog *catalog, struct gate *gate,
+                            replayd_error *error);
 
 /* Serves what has come, after waiting for at most `seconds`, or until `descriptor` is readable. */
 void service_step(struct service *service, int descriptor, double seconds);

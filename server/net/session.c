@@ -4,13 +4,23 @@
 
 #include "base/random.h"
 
-struct session *session_begin(struct sessions *sessions, uint64_t peer)
+static void session_free(struct session *session)
+{
+    free(session->farewell);
+    free(session);
+}
+
+struct session *session_begin(struct sessions *sessions, uint64_t peer, struct peer_socket socket)
 {
     struct session *session = calloc(1, sizeof *session);
-    if (!session || !map_add(&sessions->by_peer, peer, session)) {
-        free(session);
+    if (!session)
+        return NULL;
+    session->farewell = calloc(1, sizeof *session->farewell);
+    if (!session->farewell || !map_add(&sessions->by_peer, peer, session)) {
+        session_free(session);
         return NULL;
     }
+    session->socket = socket;
     session->id = random_entropy();
     session->peer = peer;
     list_push(&sessions->all, &session->link);
@@ -23,7 +33,7 @@ void session_end(struct sessions *sessions, struct session *session)
     list_remove(&session->link);
     session->ended = true;
     if (session->calls == 0)
-        free(session);
+        session_free(session);
 }
 
 void session_hold(struct session *session)
@@ -34,7 +44,7 @@ void session_hold(struct session *session)
 void session_release(struct session *session)
 {
     if (--session->calls == 0 && session->ended)
-        free(session);
+        session_free(session);
 }
 
 size_t sessions_with_writers(const struct sessions *sessions)

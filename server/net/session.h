@@ -3,14 +3,14 @@
 #ifndef SERVER_NET_SESSION_H
 #define SERVER_NET_SESSION_H
 
-#include "base/list.h"
-#include "base/map.h"
+#include "server/net/request.h"
 
 struct session {
     struct list link;
-    uint64_t
-        id; /* random, so that no request of an earlier session or server can pass for its own */
+    uint64_t id; /* random, so that no request of an earlier session can pass for its own */
     uint64_t peer;
+    struct peer_socket socket;
+    struct request *farewell; /* made at the start, so that no lack of memory can lose it */
     double heard_at;
     bool has_writers;
     bool has_state;         /* in the tables: streams, grants or leases */
@@ -27,7 +27,7 @@ struct sessions {
 };
 
 /* NULL if memory ran out. */
-struct session *session_begin(struct sessions *sessions, uint64_t peer);
+struct session *session_begin(struct sessions *sessions, uint64_t peer, struct peer_socket socket);
 
 /* Takes it out of `sessions`. */
 void session_end(struct sessions *sessions, struct session *session);

@@ -24,7 +24,7 @@ static replayd_status check_step_fits(const struct schema *schema, const struct 
 static replayd_status check_reopening(const struct table *table, const struct wire_open *open,
                                       const struct schema *schema, replayd_error *error)
 {
-    if (!open->exist_ok && open->token != table->token)
+    if (!open->exist_ok && !table_has_token(table, open->token))
         return FAIL(error, REPLAYD_EXISTS, "table \"%s\" already exists", table->name);
     if (settings_check_same(&table->settings, &open->settings, false, error) != REPLAYD_OK)
         return FAIL(error, REPLAYD_INVALID, "table \"%s\" %s", table->name, error->message);
@@ -55,7 +55,7 @@ static replayd_status find_or_create(struct request *request, struct catalog *ca
         return status;
     status = catalog_add(catalog, open->name, &settings, &request->table, error);
     if (status == REPLAYD_OK) {
-        request->table->token = open->token;
+        table_add_token(request->table, open->token);
         request->table->definition_unsaved = true;
     }
     return status;
@@ -134,11 +134,11 @@ static replayd_status prepare_clear(struct request *request, struct commit *comm
     uint64_t token = take_u64(&request->body);
     replayd_status status = request_check_body(request);
     /* A retry must not clear what was inserted after the first try. */
-    if (status == REPLAYD_OK && token != table->token) {
+    if (status == REPLAYD_OK && !table_has_token(table, token)) {
         pthread_mutex_lock(&table->lock);
         table_clear(table);
         pthread_mutex_unlock(&table->lock);
-        table->token = token;
+        table_add_token(table, token);
         table->definition_unsaved = true;
     }
     request->needs_commit = true;
@@ -147,6 +147,25 @@ static replayd_status prepare_clear(struct request *request, struct commit *comm
 
 const struct handler handler_table_clear = {WIRE_TABLE_CLEAR, .names_table = true,
                                             .prepare = prepare_clear};
+
+/* It looks the table up itself, since a retry finds none and must succeed all the same. Inserts may
+ * be staged, so the streams stay until the commit has published those. */
+static replayd_status prepare_drop(struct request *request, struct commit *commit)
+{
+    struct table *table = catalog_table(commit->catalog, take_u32(&request->body));
+    replayd_status status = request_check_body(request);
+    if (status == REPLAYD_OK && table && table->life == TABLE_LIVE) {
+        pthread_mutex_lock(&table->lock);
+        table_clear(table);
+        table->life = TABLE_DROPPED;
+        pthread_mutex_unlock(&table->lock);
+        table->definition_unsaved = true;
+    }
+    request->needs_commit = true;
+    return status;
+}
+
+const struct handler handler_table_drop = {WIRE_TABLE_DROP, .prepare = prepare_drop};
 
 static replayd_status read_schema(struct request *request, struct reader *reader,
                                   struct catalog *catalog)
@@ -160,14 +179,15 @@ static replayd_status read_schema(struct request *request, struct reader *reader
 const struct handler handler_table_schema = {WIRE_TABLE_SCHEMA, .names_table = true,
                                              .read = read_schema};
 
-static replayd_status read_stats(struct request *request, struct reader *reader,
-                                 struct catalog *catalog)
+static replayd_status read_settings(struct request *request, struct reader *reader,
+                                    struct catalog *catalog)
 {
-    (void)reader;
-    replayd_stats stats = catalog_stats(catalog, request->table);
-    wire_stats_put(&request->reply, &stats);
+    (void)reader, (void)catalog;
+    pthread_mutex_lock(&request->table->lock);
+    settings_put(&request->reply, &request->table->settings);
+    pthread_mutex_unlock(&request->table->lock);
     return request_check_body(request);
 }
 
-const struct handler handler_table_stats = {WIRE_TABLE_STATS, .names_table = true,
-                                            .read = read_stats};
+const struct handler handler_table_settings = {WIRE_TABLE_SETTINGS, .names_table = true,
+                                               .read = read_settings};

@@ -14,9 +14,11 @@ static replayd_status make_room(struct request *request, struct commit *commit)
                                            : REPLAYD_OK;
 }
 
-/* Goes through the steps of an update: to check them, or with `applying` to hold their rows. */
-static bool visit_steps(struct table *table, struct span fields, struct span steps, bool applying)
+/* Goes through the steps of an update: to check them, or given `replaced` to hold their rows. */
+static bool visit_steps(struct table *table, struct span fields, struct span steps,
+                        struct buffer *replaced)
 {
+    bool applying = replaced != NULL;
     const struct schema *schema = table->schema;
     while (steps.size > 0) {
         struct row_place place = {take_u64(&steps)};
@@ -31,7 +33,7 @@ static bool visit_steps(struct table *table, struct span fields, struct span ste
                 continue;
             struct span row = row_take(schema, place, &steps, !applying);
             if (stream && !pages_hold(&table->pages, schema, stream, (uint32_t)place.field,
-                                      place.position, row))
+                                      place.position, row, replaced))
                 return false;
         }
     }
@@ -49,21 +51,27 @@ static replayd_status prepare_update(struct request *request, struct commit *com
     if (status != REPLAYD_OK)
         return status;
     struct span fields = take_span(&request->body, take_u16(&request->body) * sizeof(uint16_t));
-    if (!visit_steps(table, fields, request->body, false))
+    if (!visit_steps(table, fields, request->body, NULL))
         return FAIL(&request->error, REPLAYD_CORRUPT, "an update arrived damaged");
     pthread_mutex_lock(&table->lock);
-    bool held = visit_steps(table, fields, request->body, true);
+    uint64_t stale_before = table->stale_updates;
+    struct buffer replaced = {0};
+    bool held = visit_steps(table, fields, request->body, &replaced);
+    pages_conclude(&table->pages, &replaced, held);
+    if (!held)
+        table->stale_updates = stale_before;
     pthread_mutex_unlock(&table->lock);
     return held ? REPLAYD_OK : FAIL_NO_MEMORY(&request->error);
 }
 
 const struct handler handler_update = {WIRE_UPDATE, .names_table = true, .prepare = prepare_update};
 
-enum { PRIORITIES_AT_A_TIME = 256 };
+enum { PRIORITIES_AT_A_TIME = 1024 };
 
 struct new_priority {
     uint64_t stream, position;
     double priority;
+    struct stream *live; /* its stream, once that is known to have the step */
 };
 
 static struct new_priority take_priority(struct span *in)
@@ -81,6 +89,28 @@ static float weight_of(double priority, double alpha)
     return priority == 0 ? 0 : (float)fmin(fmax(pow(priority, alpha), FLT_MIN), FLT_MAX);
 }
 
+/* Applies the next of `updates`, all or none: their pages are brought into memory first. */
+static bool set_some(struct table *table, struct span *updates)
+{
+    struct new_priority some[PRIORITIES_AT_A_TIME];
+    size_t count = 0;
+    uint64_t stale_before = table->stale_updates;
+    for (; count < PRIORITIES_AT_A_TIME && updates->size > 0; count++) {
+        struct new_priority *update = &some[count];
+        *update = take_priority(updates);
+        update->live = table_find_for_update(table, update->stream, update->position);
+        if (update->live && !priorities_pin(&table->priorities, update->live, update->position)) {
+            table->stale_updates = stale_before;
+            return false;
+        }
+    }
+    for (const struct new_priority *update = some; update < some + count; update++)
+        if (update->live)
+            INVARIANT(table_set_priority(table, update->live, update->position,
+                                         weight_of(update->priority, table->settings.of[ALPHA])));
+    return true;
+}
+
 static replayd_status prepare_priorities(struct request *request, struct commit *commit)
 {
     struct table *table = request->table;
@@ -93,14 +123,7 @@ static replayd_status prepare_priorities(struct request *request, struct commit 
     while (updates.size > 0 && status == REPLAYD_OK &&
            (status = make_room(request, commit)) == REPLAYD_OK) {
         pthread_mutex_lock(&table->lock);
-        for (int i = 0; i < PRIORITIES_AT_A_TIME && updates.size > 0 && status == REPLAYD_OK; i++) {
-            struct new_priority update = take_priority(&updates);
-            struct stream *stream = table_find_for_update(table, update.stream, update.position);
-            if (stream &&
-                !table_set_priority(table, stream, update.position,
-                                    weight_of(update.priority, table->settings.of[ALPHA])))
-                status = FAIL_NO_MEMORY(&request->error);
-        }
+        status = set_some(table, &updates) ? REPLAYD_OK : FAIL_NO_MEMORY(&request->error);
         pthread_mutex_unlock(&table->lock);
     }
     return status;

@@ -65,7 +65,8 @@ static void serve_writes(struct committer *committer, struct list *requests)
         struct request *request = CONTAINER_OF(link, struct request, link);
         if (committer->commit.broken)
             request->needs_commit = true;
-        else if (request->handler->prepare)
+        else if (request->handler->prepare && (request->status = request_check_table(request)) ==
+                                                  REPLAYD_OK) /* it may have gone since */
             request->status = request->handler->prepare(request, &committer->commit);
         if (committer->commit.broken && !committer->workers->broken) /* by this very request */
             note_commit(committer, request->status, &request->error);
@@ -105,10 +106,10 @@ static void plan_chores(struct committer *committer)
 /* Draws that find nothing move a queue's cursors too, and no settlement follows those. */
 static void tend_queues(struct catalog *catalog)
 {
-    for (uint32_t id = 0; id < catalog->count; id++) {
-        pthread_mutex_lock(&catalog->tables[id]->lock);
-        turns_tend(catalog->tables[id], clock_now());
-        pthread_mutex_unlock(&catalog->tables[id]->lock);
+    for (uint32_t slot = 0; slot < catalog->count; slot++) {
+        pthread_mutex_lock(&catalog->tables[slot]->lock);
+        turns_tend(catalog->tables[slot], clock_now());
+        pthread_mutex_unlock(&catalog->tables[slot]->lock);
     }
 }
 

@@ -8,13 +8,18 @@
 enum { CATALOG_MAX_TABLES = 1024 };
 
 struct catalog {
+    const struct folder *folder;
     const struct budget *budget;
     struct store *store;
     uint64_t next_serial;
     uint64_t opening_file_bytes;
-    _Atomic double written_bytes_per_day; /* kept by the report */
+    /* For the figures, kept by whoever knows them. */
+    _Atomic double written_bytes_per_day, cache_hit_rate;
+    _Atomic uint64_t read_bytes, read_from_disk_bytes, clients;
+
+    /* A dropped table keeps its slot until the next start, as any thread may still point at it. */
     _Atomic uint32_t count;
-    struct table *tables[CATALOG_MAX_TABLES]; /* by id */
+    struct table *tables[CATALOG_MAX_TABLES];
 };
 
 /* Opens the store and rebuilds each table's index from the records, without reading the data. */
@@ -22,15 +27,12 @@ replayd_status catalog_open(struct catalog *catalog, const struct folder *folder
                             const struct budget *budget, replayd_error *error);
 void catalog_close(struct catalog *catalog);
 
-/* NULL if there is no such table. */
+/* NULL if there is no such table. The first finds dropped ones too. */
 struct table *catalog_table(const struct catalog *catalog, uint32_t id);
 struct table *catalog_find(const struct catalog *catalog, const char *name);
 
 replayd_status catalog_add(struct catalog *catalog, const char *name,
                            const struct settings *settings, struct table **table,
                            replayd_error *error);
-
-/* A table's figures, with the server's. */
-replayd_stats catalog_stats(const struct catalog *catalog, struct table *table);
 
 #endif

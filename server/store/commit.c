@@ -67,7 +67,8 @@ static struct arrival arrival_of(const struct stream *stream, uint64_t first, ui
 
 /* Goes through a chunk's paged rows: to check them, or given its stream to hold them. A retry's
  * rows are left out, since they may have been rewritten by now. */
-static bool visit_rows(struct table *table, const struct wire_chunk *chunk, struct stream *stream)
+static bool visit_rows(struct table *table, const struct wire_chunk *chunk, struct stream *stream,
+                       struct buffer *replaced)
 {
     const struct schema *schema = table->schema;
     struct span rows = chunk->rows;
@@ -80,7 +81,7 @@ static bool visit_rows(struct table *table, const struct wire_chunk *chunk, stru
             struct span row = row_take(schema, (struct row_place){chunk->head.stream, position, i},
                                        &rows, !stream);
             if (stream && position >= stream->end &&
-                !pages_hold(&table->pages, schema, stream, i, position, row))
+                !pages_hold(&table->pages, schema, stream, i, position, row, replaced))
                 return false;
         }
     }
@@ -92,7 +93,7 @@ static replayd_status stage_chunk(struct commit *commit, struct table *table, st
 {
     struct wire_chunk chunk = wire_chunk_take(chunks);
     if (chunks->failed || !chunk_is_whole(table->schema, &chunk.head, chunk.data) ||
-        !visit_rows(table, &chunk, NULL))
+        !visit_rows(table, &chunk, NULL, NULL))
         return FAIL(error, REPLAYD_CORRUPT, "a chunk arrived damaged");
     struct stream *stream;
     replayd_status status = find_stream(commit, table, &chunk, &stream, error);
@@ -108,7 +109,9 @@ static replayd_status stage_chunk(struct commit *commit, struct table *table, st
         .sender = sender,
     };
     pthread_mutex_lock(&table->lock);
-    bool held = visit_rows(table, &chunk, stream);
+    struct buffer replaced = {0};
+    bool held = visit_rows(table, &chunk, stream, &replaced);
+    pages_conclude(&table->pages, &replaced, held);
     pthread_mutex_unlock(&table->lock);
     put_bytes(&commit->staged, &staged, sizeof staged);
     if (commit->staged.failed || !held)
@@ -132,8 +135,8 @@ replayd_status commit_stage(struct commit *commit, struct table *table, struct s
 
 bool commit_has_chores(const struct commit *commit)
 {
-    for (uint32_t id = 0; id < commit->catalog->count; id++) {
-        const struct table *table = commit->catalog->tables[id];
+    for (uint32_t slot = 0; slot < commit->catalog->count; slot++) {
+        const struct table *table = commit->catalog->tables[slot];
         if (records_are_unsaved(table) || !list_is_empty(&table->ledger.garbage) ||
             table->pages.garbage.count > 0 || journal_is_sparse(commit->catalog, table))
             return true;
@@ -192,21 +195,21 @@ static replayd_status write_all(struct commit *commit, struct list *values, repl
 {
     struct catalog *catalog = commit->catalog;
     struct transaction reader = store_read(catalog->store);
-    for (uint32_t id = 0; id < catalog->count; id++)
-        journal_compact(catalog, &reader, catalog->tables[id], &commit->staged);
+    for (uint32_t slot = 0; slot < catalog->count; slot++)
+        journal_compact(catalog, &reader, catalog->tables[slot], &commit->staged);
     size_t count;
     struct staged *staged = staged_chunks(commit, &count);
 
     struct transaction writer = store_write(catalog->store);
     struct chores *chores = commit->chores;
-    for (uint32_t id = 0; id < catalog->count; id++) {
-        struct table *table = catalog->tables[id];
+    for (uint32_t slot = 0; slot < catalog->count; slot++) {
+        struct table *table = catalog->tables[slot];
         pthread_mutex_lock(&table->lock);
-        chores[id].counters = table_counters(table);
+        chores[slot].counters = table_counters(table);
         pthread_mutex_unlock(&table->lock);
-        records_save_table(&writer, table, &chores[id].counters, &commit->record);
-        chores[id].deleted = delete_garbage(&writer, table, LEAST_DELETES + 2 * count);
-        chores[id].pages = paging_delete_garbage(&writer, table, 4 * LEAST_DELETES + 2 * count);
+        records_save_table(&writer, table, &chores[slot].counters, &commit->record);
+        chores[slot].deleted = delete_garbage(&writer, table, LEAST_DELETES + 2 * count);
+        chores[slot].pages = paging_delete_garbage(&writer, table, 4 * LEAST_DELETES + 2 * count);
     }
     bool allocated = true;
     for (size_t i = 0; i < count && allocated; i++) {
@@ -241,6 +244,8 @@ static bool publish_table(struct commit *commit, struct table *table, const stru
     struct staged *staged = staged_chunks(commit, &count);
     bool published = true;
     pthread_mutex_lock(&table->lock);
+    if (records_are_last(table))
+        table->life = TABLE_ERASED;
     records_mark_saved(table, &chores->counters);
     ledger_forget(&table->ledger, chores->deleted);
     paging_mark_deleted(table, chores->pages);
@@ -277,8 +282,8 @@ static replayd_status note_result(struct commit *commit, replayd_status status)
 static uint64_t stored_page_bytes(const struct catalog *catalog)
 {
     uint64_t bytes = 0;
-    for (uint32_t id = 0; id < catalog->count; id++)
-        bytes += catalog->tables[id]->pages.stored_bytes;
+    for (uint32_t slot = 0; slot < catalog->count; slot++)
+        bytes += catalog->tables[slot]->pages.stored_bytes;
     return bytes;
 }
 
@@ -310,8 +315,8 @@ replayd_status commit_run(struct commit *commit, replayd_error *error)
         unstage_from(commit, 0);
         return status;
     }
-    for (uint32_t id = 0; id < catalog->count; id++)
-        commit->broken |= !publish_table(commit, catalog->tables[id], &commit->chores[id]);
+    for (uint32_t slot = 0; slot < catalog->count; slot++)
+        commit->broken |= !publish_table(commit, catalog->tables[slot], &commit->chores[slot]);
     buffer_clear(&commit->staged);
     if (commit->broken)
         return FAIL_NO_MEMORY(error);

@@ -16,8 +16,11 @@
 #define GRANULE_BYTES (EXTENT_BYTES / 32)
 #define PROGRAM_GROWTH_BYTES (4 * MB) /* code that is not yet resident at the start */
 
+enum { SURVEYED_EXTENTS = 512 }; /* in one review, which then takes a few ms */
+
 struct extent {
     uint32_t loaded; /* a bit for each granule that has been asked of the disk */
+    uint16_t cached_pages;
     bool admitted;
 };
 
@@ -30,6 +33,10 @@ struct governor {
     struct extent *extents;
     struct deque admitted; /* of uint32_t extent numbers, oldest first */
     uint64_t allowance;    /* how many there may be */
+    uint64_t room;         /* and how many the machine has room for */
+    bool is_squeezed;
+    size_t surveyed; /* how far into `admitted` the reviews have got */
+    _Atomic uint64_t cached_bytes;
     uint64_t touches_left; /* until the next review */
     atomic_bool review_requested;
     uint64_t written_stray_bytes, faults_at_sweep;
@@ -80,6 +87,7 @@ static void release_oldest(struct governor *governor)
 {
     uint32_t extent = *(uint32_t *)deque_at(&governor->admitted, 0);
     deque_pop_first(&governor->admitted);
+    governor->cached_bytes -= governor->extents[extent].cached_pages * governor->page_bytes;
     governor->extents[extent] = (struct extent){0};
     release(governor, extent, extent + 1);
 }
@@ -130,7 +138,9 @@ static void review(struct governor *governor)
     uint64_t spoken_for = use.heap_bytes + governor->program_bytes + budget->stray_bytes +
                           budget_transient_bytes(budget);
     uint64_t extent_cost = EXTENT_BYTES + governor->page_bytes; /* with its page table */
-    governor->allowance = max_u64(excess(budget->ram_bytes, spoken_for) / extent_cost, 1);
+    uint64_t afforded = excess(budget->ram_bytes, spoken_for) / extent_cost;
+    governor->allowance = max_u64(min_u64(afforded, governor->room), 1);
+    governor->is_squeezed = governor->room < afforded && !file_fits(governor);
     while (governor->admitted.count > governor->allowance)
         release_oldest(governor);
 
@@ -165,6 +175,7 @@ struct governor *governor_create(const struct budget *budget, int file, uint64_t
         .program_bytes = memory_use().mapped_bytes + PROGRAM_GROWTH_BYTES,
         .file_bytes = file_bytes,
         .extents = extents,
+        .room = UINT64_MAX,
         .admitted = DEQUE_OF(uint32_t),
     };
     advise(governor, (struct file_range){0}, POSIX_FADV_RANDOM);
@@ -255,11 +266,40 @@ void governor_committed(struct governor *governor, uint64_t file_bytes, uint64_t
     pthread_mutex_unlock(&governor->lock);
 }
 
-void governor_review(struct governor *governor)
+static void survey_next(struct governor *governor)
+{
+    governor->surveyed = (governor->surveyed + 1) % governor->admitted.count;
+    uint32_t number = *(uint32_t *)deque_at(&governor->admitted, governor->surveyed);
+    unsigned char pages[EXTENT_BYTES / (4 * KB)] = {0};
+    mincore((void *)(governor->map + number * EXTENT_BYTES), EXTENT_BYTES, pages);
+    uint16_t count = 0;
+    for (size_t i = 0; i < sizeof pages; i++)
+        count = (uint16_t)(count + (pages[i] & 1));
+    struct extent *extent = &governor->extents[number];
+    if (count < extent->cached_pages)
+        extent->loaded = 0; /* the kernel took some, so they must be asked for again */
+    governor->cached_bytes += ((uint64_t)count - extent->cached_pages) * governor->page_bytes;
+    extent->cached_pages = count;
+}
+
+bool governor_review(struct governor *governor, uint64_t room_bytes)
 {
     pthread_mutex_lock(&governor->lock);
+    governor->room = room_bytes / EXTENT_BYTES;
     review(governor);
+    bool is_squeezed = governor->is_squeezed;
+    for (size_t i = 0; i < min_u64(governor->admitted.count, SURVEYED_EXTENTS); i++) {
+        survey_next(governor);
+        pthread_mutex_unlock(&governor->lock); /* readers need it all the time */
+        pthread_mutex_lock(&governor->lock);
+    }
     pthread_mutex_unlock(&governor->lock);
+    return is_squeezed;
+}
+
+uint64_t governor_cached_bytes(const struct governor *governor)
+{
+    return governor->cached_bytes;
 }
 
 void governor_request_review(struct governor *governor)

@@ -43,10 +43,15 @@ void governor_drop(struct governor *governor, struct file_range range);
 /* Call after each commit, with about how much it wrote outside admitted ranges. */
 void governor_committed(struct governor *governor, uint64_t file_bytes, uint64_t stray_bytes);
 
-/* Measures, and gives back what no longer fits. Call now and then, since the heap changes too. */
-void governor_review(struct governor *governor);
+/* Measures, and gives back what no longer fits the budget, or the `room_bytes` that others leave
+ * for a cache. Call every second or so. True if it is the room that keeps the store from being
+ * cached. */
+bool governor_review(struct governor *governor, uint64_t room_bytes);
 
-/* Has the next governor_touch do that, for a thread that must not wait. */
+/* Of the admitted extents, as those reviews have found them. */
+uint64_t governor_cached_bytes(const struct governor *governor);
+
+/* Has the next governor_touch measure, for a thread that must not wait. */
 void governor_request_review(struct governor *governor);
 
 #endif

@@ -12,6 +12,8 @@
 
 enum { TEXT_BYTES = 8192 };
 
+#define NO_LIMIT_BYTES ((uint64_t)1 << 60) /* version 1 gives a number over this for none */
+
 /* Reads the start of a file; one that cannot be read is empty. */
 static char *read_text(const char *folder, const char *name, char text[TEXT_BYTES])
 {
@@ -31,10 +33,15 @@ static uint64_t number_in(const char *text)
     return text ? strtoull(text, NULL, 10) : 0;
 }
 
-static uint64_t kilobytes_after(const char *text, const char *label)
+static uint64_t number_after(const char *text, const char *label)
 {
     const char *found = strstr(text, label);
-    return found ? number_in(found + strlen(label)) * KB : 0;
+    return found ? number_in(found + strlen(label)) : 0;
+}
+
+static uint64_t kilobytes_after(const char *text, const char *label)
+{
+    return number_after(text, label) * KB;
 }
 
 struct memory_use memory_use(void)
@@ -51,7 +58,16 @@ struct memory_use memory_use(void)
 static void lower(struct memory_limit *limit, uint64_t bytes, const char *source)
 {
     if (bytes > 0 && bytes < limit->bytes)
-        *limit = (struct memory_limit){bytes, source};
+        *limit = (struct memory_limit){bytes, source, limit->spare_bytes};
+}
+
+/* What a group holds that the kernel cannot take back, under the names of both versions. */
+static uint64_t held_by_group(const char *folder)
+{
+    char text[1 + TEXT_BYTES] = "\n";
+    read_text(folder, "memory.stat", text + 1);
+    uint64_t old = number_after(text, "\ntotal_rss ") + number_after(text, "\ntotal_shmem ");
+    return old > 0 ? old : number_after(text, "\nanon ") + number_after(text, "\nshmem ");
 }
 
 /* A container may see only the upper folders of its group's path; the others read as empty. */
@@ -63,16 +79,21 @@ static void lower_to_cgroup(struct memory_limit *limit, const char *root, const 
     snprintf(folder + top, sizeof folder - top, "%s", group);
     for (char *cut = folder + strlen(folder); cut; cut = strrchr(folder + top, '/')) {
         *cut = '\0';
-        lower(limit, number_in(read_text(folder, name, text)), "the cgroup allows");
+        uint64_t bytes = number_in(read_text(folder, name, text));
+        if (bytes > 0 && bytes < NO_LIMIT_BYTES)
+            limit->spare_bytes = min_u64(limit->spare_bytes, excess(bytes, held_by_group(folder)));
+        lower(limit, bytes, "the cgroup allows");
     }
 }
 
 struct memory_limit memory_limit(const char *root)
 {
     char text[TEXT_BYTES];
-    struct memory_limit limit = {UINT64_MAX, "nothing limits it to"};
+    struct memory_limit limit = {UINT64_MAX, "nothing limits it to", UINT64_MAX};
     lower(&limit, kilobytes_after(read_text(root, "proc/meminfo", text), "MemTotal:"),
           "this machine has");
+    if (strstr(text, "MemAvailable:"))
+        limit.spare_bytes = kilobytes_after(text, "MemAvailable:");
 
     /* Each line is "number:controllers:path", and hosts mix the two versions. */
     char *rest = read_text(root, "proc/self/cgroup", text);

@@ -14,7 +14,8 @@ struct memory_use memory_use(void);
 
 struct memory_limit {
     uint64_t bytes;
-    const char *source; /* as in "the cgroup allows" */
+    const char *source;   /* as in "the cgroup allows" */
+    uint64_t spare_bytes; /* that are free, or only a cache, under all of the limits */
 };
 
 /* The least of the machine's RAM, the limits of the cgroup and its ancestors, and Slurm's

@@ -13,9 +13,9 @@ static uint64_t unsaved_priority_bytes(const struct table *table)
 uint64_t paging_unsaved_bytes(const struct catalog *catalog)
 {
     uint64_t bytes = 0;
-    for (uint32_t id = 0; id < catalog->count; id++)
+    for (uint32_t slot = 0; slot < catalog->count; slot++)
         bytes +=
-            catalog->tables[id]->pages.held_bytes + unsaved_priority_bytes(catalog->tables[id]);
+            catalog->tables[slot]->pages.held_bytes + unsaved_priority_bytes(catalog->tables[slot]);
     return bytes;
 }
 
@@ -28,16 +28,16 @@ static bool priorities_are_over(const struct table *table)
 static bool rows_are_over(const struct catalog *catalog)
 {
     uint64_t bytes = 0;
-    for (uint32_t id = 0; id < catalog->count; id++)
-        bytes += catalog->tables[id]->pages.held_bytes;
+    for (uint32_t slot = 0; slot < catalog->count; slot++)
+        bytes += catalog->tables[slot]->pages.held_bytes;
     return bytes > catalog->budget->held_bytes;
 }
 
 bool paging_is_over(const struct catalog *catalog)
 {
     bool over = rows_are_over(catalog);
-    for (uint32_t id = 0; id < catalog->count; id++)
-        over |= priorities_are_over(catalog->tables[id]);
+    for (uint32_t slot = 0; slot < catalog->count; slot++)
+        over |= priorities_are_over(catalog->tables[slot]);
     return over;
 }
 
@@ -174,9 +174,9 @@ replayd_status paging_save(struct catalog *catalog, uint64_t bytes, replayd_erro
     uint64_t goal = excess(paging_unsaved_bytes(catalog), bytes);
     replayd_status status = REPLAYD_OK;
     /* The tables take turns, until none has anything more that must go. */
-    for (uint32_t id = 0, idle = 0; idle < catalog->count && status == REPLAYD_OK;
-         id = (id + 1) % catalog->count) {
-        struct table *table = catalog->tables[id];
+    for (uint32_t slot = 0, idle = 0; idle < catalog->count && status == REPLAYD_OK;
+         slot = (slot + 1) % catalog->count) {
+        struct table *table = catalog->tables[slot];
         idle++;
         if (table->pages.held_bytes == 0 && table->priorities.dirty_pages == 0)
             continue;
@@ -247,10 +247,10 @@ static bool load_priorities(void *store, uint32_t table, uint64_t stream, uint64
 bool paging_start_priorities(struct catalog *catalog, struct table *table)
 {
     uint64_t sharing = 0;
-    for (uint32_t id = 0; id < catalog->count; id++)
-        sharing += table_is_prioritized(catalog->tables[id]);
-    for (uint32_t id = 0; id < catalog->count; id++) {
-        struct table *other = catalog->tables[id];
+    for (uint32_t slot = 0; slot < catalog->count; slot++)
+        sharing += table_is_prioritized(catalog->tables[slot]);
+    for (uint32_t slot = 0; slot < catalog->count; slot++) {
+        struct table *other = catalog->tables[slot];
         pthread_mutex_lock(&other->lock);
         other->priorities.most_pages =
             catalog->budget->priority_bytes / max_u64(sharing, 1) / sizeof(struct priority_page);

@@ -19,8 +19,8 @@ static uint64_t piece_index_bytes(const struct table *table)
 static uint64_t total(const struct catalog *catalog, measure *size_of, struct table **largest)
 {
     uint64_t sum = 0, most = 0;
-    for (uint32_t id = 0; id < catalog->count; id++) {
-        struct table *table = catalog->tables[id];
+    for (uint32_t slot = 0; slot < catalog->count; slot++) {
+        struct table *table = catalog->tables[slot];
         pthread_mutex_lock(&table->lock); /* readers add views */
         uint64_t size = size_of(table);
         bool can_evict = table_evicts(table) && table->totals.items > 0;
@@ -41,7 +41,7 @@ static uint64_t largest_chunk_bytes(const struct table *table)
 
 /* The file is larger than the live data by the last few commits, and by free runs too short to
  * reuse. It never shrinks, so if it grows past the mark all the same, the live data yields. */
-static uint64_t stored_limit(const struct catalog *catalog)
+static uint64_t limit_of_budget(const struct catalog *catalog)
 {
     const struct budget *budget = catalog->budget;
     uint64_t commit_bytes =
@@ -50,6 +50,17 @@ static uint64_t stored_limit(const struct catalog *catalog)
     uint64_t overgrowth =
         excess(store_file_bytes(catalog->store), max_u64(mark, catalog->opening_file_bytes));
     return max_u64(excess(mark - mark / 12, 4 * overgrowth), budget->disk_bytes / 4);
+}
+
+/* Others may fill the disk, and then the file has only the room that it already takes. */
+static uint64_t limit_of_disk(const struct catalog *catalog)
+{
+    return (store_file_bytes(catalog->store) + folder_free_bytes(catalog->folder)) / 8 * 7;
+}
+
+uint64_t pressure_stored_limit(const struct catalog *catalog)
+{
+    return min_u64(limit_of_budget(catalog), limit_of_disk(catalog));
 }
 
 static uint64_t stream_limit(const struct catalog *catalog)
@@ -79,7 +90,7 @@ replayd_status pressure_check_insert(const struct catalog *catalog, struct table
                                      replayd_error *error)
 {
     struct table *evictable = NULL;
-    bool disk = total(catalog, table_stored_bytes, &evictable) > stored_limit(catalog);
+    bool disk = total(catalog, table_stored_bytes, &evictable) > limit_of_budget(catalog);
     if (evictable ||
         (!disk && total(catalog, table_index_bytes, NULL) <= catalog->budget->index_bytes))
         return REPLAYD_OK;
@@ -104,20 +115,20 @@ bool pressure_on_journal(const struct catalog *catalog)
            total(catalog, journal_bytes, NULL) > catalog->budget->disk_bytes / 4;
 }
 
-/* What has run out, and the flag that gives more of it. */
+/* What has run out, and how to get more of it. */
 struct shortage {
     const char *what;
     uint64_t budget_bytes;
-    const char *flag;
+    const char *remedy;
 };
 
 static void warn_once(struct table *table, uint64_t items, struct shortage shortage)
 {
     if (!table->warned_of_pressure)
-        log_warning("%s budget of %s is used up, so table \"%s\" now evicts its oldest steps at %s "
-                    "items, before any capacity is reached; raise %s to keep more",
+        log_warning("%s of %s is used up, so table \"%s\" now evicts its oldest steps at %s "
+                    "items, before any capacity is reached; %s to keep more",
                     shortage.what, text_bytes((double)shortage.budget_bytes).text, table->name,
-                    text_count(items).text, shortage.flag);
+                    text_count(items).text, shortage.remedy);
     table->warned_of_pressure = true;
 }
 
@@ -142,9 +153,9 @@ static void shed_streams(struct catalog *catalog, struct shortage shortage)
     if (total(catalog, table_stream_bytes, NULL) < stream_limit(catalog) / 4 * 3)
         return;
     struct table *table = catalog->tables[0];
-    for (uint32_t id = 1; id < catalog->count; id++)
-        if (catalog->tables[id]->streams.count > table->streams.count)
-            table = catalog->tables[id];
+    for (uint32_t slot = 1; slot < catalog->count; slot++)
+        if (catalog->tables[slot]->streams.count > table->streams.count)
+            table = catalog->tables[slot];
     uint64_t items = table->totals.items;
     pthread_mutex_lock(&table->lock);
     table_shed_streams(table);
@@ -156,10 +167,15 @@ static void shed_streams(struct catalog *catalog, struct shortage shortage)
 void pressure_relieve(struct catalog *catalog)
 {
     const struct budget *budget = catalog->budget;
-    evict_down_to(catalog, table_stored_bytes, stored_limit(catalog),
-                  (struct shortage){"the disk", budget->disk_bytes, "--disk-gb"});
+    evict_down_to(catalog, table_stored_bytes, limit_of_budget(catalog),
+                  (struct shortage){"the disk budget", budget->disk_bytes, "raise --disk-gb"});
+    uint64_t disk_limit = limit_of_disk(catalog);
+    evict_down_to(
+        catalog, table_stored_bytes, disk_limit,
+        (struct shortage){"the disk is nearly full, and its room", disk_limit, "free some space"});
     evict_down_to(catalog, table_index_bytes, budget->index_bytes,
-                  (struct shortage){"the index's share of the RAM", budget->ram_bytes, "--ram-gb"});
-    shed_streams(catalog,
-                 (struct shortage){"the streams' share of the RAM", budget->ram_bytes, "--ram-gb"});
+                  (struct shortage){"the index's share of the RAM budget", budget->ram_bytes,
+                                    "raise --ram-gb"});
+    shed_streams(catalog, (struct shortage){"the streams' share of the RAM budget",
+                                            budget->ram_bytes, "raise --ram-gb"});
 }

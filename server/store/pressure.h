@@ -9,6 +9,9 @@
  * must not cost a run its data. */
 replayd_status pressure_check_budgets(const struct catalog *catalog, replayd_error *error);
 
+/* The most that all tables' steps may take in the store. Any thread may call. */
+uint64_t pressure_stored_limit(const struct catalog *catalog);
+
 /* Refuses an insert while a limit is passed and nothing can be evicted. */
 replayd_status pressure_check_insert(const struct catalog *catalog, struct table *table,
                                      replayd_error *error);

@@ -224,9 +224,9 @@ static replayd_status read_located(struct reading *reading, const struct wanted 
     return transaction_status(&reading->transaction, error);
 }
 
-replayd_status read_slices(struct reader *reader, const struct catalog *catalog,
-                           struct table *table, const struct read_request *request,
-                           struct buffer *reply, replayd_error *error)
+replayd_status read_slices(struct reader *reader, struct catalog *catalog, struct table *table,
+                           const struct read_request *request, struct buffer *reply,
+                           replayd_error *error)
 {
     uint64_t part_bytes = catalog->budget->part_bytes;
     struct reading reading = {reader, .governor = store_governor(catalog->store), .table = table};
@@ -246,9 +246,13 @@ replayd_status read_slices(struct reader *reader, const struct catalog *catalog,
     reading.count = reader->located.slices.size / sizeof *reading.slices;
     reading.sources =
         (struct source *)buffer_extend(&reader->sources, reading.count * sizeof *reading.sources);
+    size_t size_before = reply->size;
     status = reading.sources ? read_located(&reading, &request->wanted, part_bytes, reply, error)
                              : FAIL_NO_MEMORY(error);
     transaction_end(&reading.transaction);
+    catalog->read_bytes += reply->size - size_before;
+    catalog->read_from_disk_bytes +=
+        min_u64(reading.transaction.copied_bytes, reply->size - size_before);
     for (size_t i = 0; reading.sources && i < reading.count; i++)
         if (!reading.sources[i].mapped && !reading.sources[i].chunk.failed)
             governor_drop(reading.governor, range_of(&reading, reading.sources[i].chunk));

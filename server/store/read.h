@@ -23,8 +23,8 @@ uint64_t read_bound(const struct budget *budget, const struct table *table);
 
 /* Appends the next slices of the request's stretches to `reply`: at least one, and more while they
  * fit in the budget's part_bytes. */
-replayd_status read_slices(struct reader *reader, const struct catalog *catalog,
-                           struct table *table, const struct read_request *request,
-                           struct buffer *reply, replayd_error *error);
+replayd_status read_slices(struct reader *reader, struct catalog *catalog, struct table *table,
+                           const struct read_request *request, struct buffer *reply,
+                           replayd_error *error);
 
 #endif

@@ -2,9 +2,16 @@
 
 #include <stdlib.h>
 
+#include "base/random.h"
+
+/* Without its definition none of a table's data can be read, so that is stored twice. */
+enum { DEFINITION_COPIES = 2 };
+
 static uint64_t seal_of(struct store_key key, struct span record)
 {
-    return checksum(record, key.number ^ (uint64_t)key.table << 48 ^ key.page);
+    return checksum(record,
+                    random_mix(key.number ^ random_mix(key.table ^ (uint64_t)key.column << 32)) ^
+                        key.page);
 }
 
 void record_put(struct transaction *transaction, enum store_db db, struct store_key key,
@@ -29,17 +36,43 @@ static bool counters_equal(const struct table_counters *a, const struct table_co
            a->highest_priority == b->highest_priority && a->is_queue == b->is_queue;
 }
 
+bool records_are_last(const struct table *table)
+{
+    return table->life == TABLE_DROPPED && table->streams.count == 0 &&
+           table->forgotten.count == 0 && list_is_empty(&table->ledger.garbage) &&
+           table->pages.garbage.count == 0;
+}
+
+static void save_definition(struct transaction *transaction, const struct table *table,
+                            struct buffer *scratch)
+{
+    for (uint64_t copy = 0; copy < DEFINITION_COPIES; copy++) {
+        name_put(scratch, table->name);
+        put_u8(scratch, table->life != TABLE_LIVE);
+        put_bytes(scratch, table->tokens, sizeof table->tokens);
+        settings_put(scratch, &table->settings);
+        schema_put(scratch, table->schema);
+        record_put(transaction, DB_TABLES, (struct store_key){table->id, copy}, scratch);
+    }
+}
+
+static void erase_table(struct transaction *transaction, const struct table *table)
+{
+    for (uint64_t copy = 0; copy < DEFINITION_COPIES; copy++)
+        transaction_delete(transaction, DB_TABLES, (struct store_key){table->id, copy});
+    transaction_delete(transaction, DB_COUNTERS, (struct store_key){table->id});
+}
+
 void records_save_table(struct transaction *transaction, const struct table *table,
                         const struct table_counters *counters, struct buffer *scratch)
 {
     struct store_key key = {table->id};
-    if (table->definition_unsaved) {
-        name_put(scratch, table->name);
-        put_u64(scratch, table->token);
-        settings_put(scratch, &table->settings);
-        schema_put(scratch, table->schema);
-        record_put(transaction, DB_TABLES, key, scratch);
-    }
+    if (records_are_last(table))
+        erase_table(transaction, table);
+    if (records_are_last(table) || table->life == TABLE_ERASED)
+        return;
+    if (table->definition_unsaved)
+        save_definition(transaction, table, scratch);
     if (!counters_equal(counters, &table->saved_counters)) {
         put_u64(scratch, counters->forgotten_steps);
         put_u64(scratch, counters->samples);
@@ -76,7 +109,7 @@ void records_mark_saved(struct table *table, const struct table_counters *counte
 bool records_are_unsaved(const struct table *table)
 {
     return table->definition_unsaved || table->forgotten.count > 0 ||
-           !list_is_empty(&table->unsaved_streams);
+           !list_is_empty(&table->unsaved_streams) || records_are_last(table);
 }
 
 replayd_status records_take_table(struct span *in, uint32_t id, struct table **out,
@@ -84,12 +117,16 @@ replayd_status records_take_table(struct span *in, uint32_t id, struct table **o
 {
     char name[NAME_MAX_BYTES + 1];
     name_take(in, name);
-    uint64_t token = take_u64(in);
+    bool is_dropped = take_bool(in);
+    uint64_t tokens[TABLE_TOKENS];
+    for (size_t i = 0; i < TABLE_TOKENS; i++)
+        tokens[i] = take_u64(in);
     struct settings settings = settings_take(in);
     struct table *table = *out = table_create(id, name, &settings);
     if (!table)
         return FAIL_NO_MEMORY(error);
-    table->token = token;
+    table->life = is_dropped ? TABLE_DROPPED : TABLE_LIVE;
+    memcpy(table->tokens, tokens, sizeof tokens);
     return schema_take(in, &table->schema, error);
 }
 

@@ -17,6 +17,9 @@ struct span record_open(struct store_key key, struct span entry);
 void records_save_table(struct transaction *transaction, const struct table *table,
                         const struct table_counters *counters, struct buffer *scratch);
 
+/* Whether it is dropped and nothing else of it is left, so that saving it deletes its records. */
+bool records_are_last(const struct table *table);
+
 /* Notes that a transaction with those records has been committed. */
 void records_mark_saved(struct table *table, const struct table_counters *counters);
 

@@ -35,10 +35,11 @@ static replayd_status visit_table(void *context, struct store_key key, struct sp
 {
     struct catalog *catalog = ((struct recovery *)context)->catalog;
     struct span record = record_open(key, entry);
-    if (record.failed || key.table != catalog->count || key.table >= CATALOG_MAX_TABLES)
+    if (record.failed || catalog->count == CATALOG_MAX_TABLES)
         return fail_damaged("table", key, error);
-    catalog->count++;
-    return records_take_table(&record, key.table, &catalog->tables[key.table], error);
+    if (catalog_table(catalog, key.table))
+        return REPLAYD_OK;
+    return records_take_table(&record, key.table, &catalog->tables[catalog->count++], error);
 }
 
 static replayd_status visit_counters(void *context, struct store_key key, struct span entry,
@@ -185,6 +186,7 @@ static replayd_status finish_table(struct catalog *catalog, struct table *table,
         struct stream *stream = table_stream_at(table, slot);
         stream->cursors[CURSOR_ONLINE] = (struct cursor_place){stream->end, stream->end};
     }
+    table_forget_retired(table);
     if (table_is_prioritized(table) && !paging_start_priorities(catalog, table))
         return FAIL_NO_MEMORY(error);
     return REPLAYD_OK;
@@ -206,8 +208,8 @@ replayd_status recover(struct catalog *catalog, replayd_error *error)
     status = append_deferred(&recovery, status, error);
     if (status == REPLAYD_OK)
         status = transaction_scan(&reader, DB_PAGES, visit_page, &recovery, error);
-    for (uint32_t id = 0; id < catalog->count && status == REPLAYD_OK; id++)
-        status = finish_table(catalog, catalog->tables[id], error);
+    for (uint32_t slot = 0; slot < catalog->count && status == REPLAYD_OK; slot++)
+        status = finish_table(catalog, catalog->tables[slot], error);
     transaction_end(&reader);
     buffer_free(&recovery.streams);
     buffer_free(&recovery.deferred);

@@ -179,6 +179,7 @@ struct span transaction_load(struct transaction *transaction, enum store_db db,
 void transaction_copy(struct transaction *transaction, struct span found, uint8_t *out)
 {
     struct file_range range = store_range(transaction->store, found);
+    transaction->copied_bytes += range.size;
     for (uint64_t done = 0; done < range.size && !transaction->failure;) {
         ssize_t count = pread(transaction->store->file, out + done, range.size - done,
                               (off_t)(range.offset + done));

@@ -48,6 +48,7 @@ struct transaction {
     struct store *store;
     struct MDB_txn *handle;
     int failure;
+    uint64_t copied_bytes; /* by transaction_copy */
 };
 
 struct transaction store_read(struct store *store);

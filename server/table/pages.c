@@ -57,20 +57,26 @@ static struct held_page *add_page(struct pages *pages, struct stream *stream, ui
     return page;
 }
 
+struct replacement {
+    struct held_row **place, *old;
+};
+
 bool pages_hold(struct pages *pages, const struct schema *schema, struct stream *stream,
-                uint32_t field, uint64_t position, struct span bytes)
+                uint32_t field, uint64_t position, struct span bytes, struct buffer *replaced)
 {
     uint64_t number = position / page_steps(schema, field);
     struct held_page *page = map_find(&stream->held_pages, key_of(field, number));
     if (!page)
         page = add_page(pages, stream, field, number, schema->fields[field].band_rows);
-    struct held_row *row = page ? malloc(sizeof *row + bytes.size) : NULL;
+    struct held_row *row = page && buffer_reserve(replaced, sizeof(struct replacement))
+                               ? malloc(sizeof *row + bytes.size)
+                               : NULL;
     if (!row)
         return false;
     row->size = (uint32_t)bytes.size;
     memcpy(row->bytes, bytes.data, bytes.size);
     struct held_row **place = &page->rows[position / schema->fields[field].every % page->count];
-    free_row(pages, *place);
+    put_bytes(replaced, &(struct replacement){place, *place}, sizeof(struct replacement));
     *place = row;
     pages->held_bytes += sizeof *row + row->size + ALLOCATION_BYTES;
     if (position >= stream->end) {
@@ -78,6 +84,18 @@ bool pages_hold(struct pages *pages, const struct schema *schema, struct stream 
         list_push(&pages->inserted, &page->link);
     }
     return true;
+}
+
+void pages_conclude(struct pages *pages, struct buffer *replaced, bool keeping)
+{
+    /* Backwards, as a row may have been replaced twice. */
+    for (size_t i = replaced->size / sizeof(struct replacement); i-- > 0;) {
+        struct replacement change = ((struct replacement *)replaced->data)[i];
+        free_row(pages, keeping ? change.old : *change.place);
+        if (!keeping)
+            *change.place = change.old;
+    }
+    buffer_free(replaced);
 }
 
 const struct held_row *pages_find(const struct schema *schema, const struct stream *stream,

@@ -49,9 +49,13 @@ uint64_t page_steps(const struct schema *schema, uint32_t column);
 bool page_is_live(const struct schema *schema, const struct stream *stream, uint32_t column,
                   uint64_t number);
 
-/* Copies `bytes`. False if memory ran out. */
+/* Copies `bytes`. False if memory ran out. The row that this hides is noted in `replaced`. */
 bool pages_hold(struct pages *pages, const struct schema *schema, struct stream *stream,
-                uint32_t field, uint64_t position, struct span bytes);
+                uint32_t field, uint64_t position, struct span bytes, struct buffer *replaced);
+
+/* Ends a series of those calls, under the same hold of the table's lock: it keeps all their rows,
+ * or puts back all that they replaced. Frees `replaced`. */
+void pages_conclude(struct pages *pages, struct buffer *replaced, bool keeping);
 
 /* NULL unless the row is held. */
 const struct held_row *pages_find(const struct schema *schema, const struct stream *stream,

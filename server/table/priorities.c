@@ -120,13 +120,20 @@ size_t priorities_drop_first(struct priorities *priorities, struct stream *strea
     return slot.leaf;
 }
 
+bool priorities_pin(struct priorities *priorities, struct stream *stream, uint64_t position)
+{
+    struct priority_page *page = page_of(priorities, stream, position / PRIORITY_PAGE_STEPS, false);
+    if (page)
+        move_page(priorities, page, true);
+    return page != NULL;
+}
+
 bool priorities_set(struct priorities *priorities, struct stream *stream, uint64_t position,
                     float value)
 {
-    struct priority_page *page = page_of(priorities, stream, position / PRIORITY_PAGE_STEPS, false);
-    if (!page)
+    if (!priorities_pin(priorities, stream, position))
         return false;
-    move_page(priorities, page, true);
+    struct priority_page *page = slot_of(stream, position / PRIORITY_PAGE_STEPS)->page;
     page->values[position % PRIORITY_PAGE_STEPS] = value;
     priorities->highest = fmaxf(priorities->highest, value);
     return true;

@@ -51,6 +51,9 @@ bool priorities_extend(struct priorities *priorities, struct stream *stream, uin
 /* Drops the stream's first slot, and returns the leaf that it had. */
 size_t priorities_drop_first(struct priorities *priorities, struct stream *stream);
 
+/* Keeps a step's page in memory until it has been saved, so that setting it cannot fail. */
+bool priorities_pin(struct priorities *priorities, struct stream *stream, uint64_t position);
+
 bool priorities_set(struct priorities *priorities, struct stream *stream, uint64_t position,
                     float value);
 void priorities_mark_saved(struct priorities *priorities, struct priority_page *page);

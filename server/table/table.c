@@ -49,6 +49,20 @@ bool table_is_prioritized(const struct table *table)
     return table->settings.of[PRIORITIZED] != 0;
 }
 
+bool table_has_token(const struct table *table, uint64_t token)
+{
+    for (size_t i = 0; i < TABLE_TOKENS; i++)
+        if (table->tokens[i] == token)
+            return true;
+    return false;
+}
+
+void table_add_token(struct table *table, uint64_t token)
+{
+    memmove(table->tokens + 1, table->tokens, sizeof table->tokens - sizeof token);
+    table->tokens[0] = token;
+}
+
 static void drop_views(struct table *table)
 {
     for (size_t i = 0; i < TABLE_MAX_VIEWS; i++) {
@@ -81,6 +95,8 @@ void table_free(struct table *table)
     deque_free(&table->priorities.leaves);
     pacing_free(&table->pacing);
     turns_free(&table->turns);
+    map_free(&table->waiting_writers.seen);
+    map_free(&table->waiting_samplers.seen);
     buffer_free(&table->setting_lists);
     schema_free(table->schema);
     pthread_mutex_destroy(&table->lock);
@@ -182,7 +198,8 @@ struct stream *table_add_stream(struct table *table, uint64_t id, uint64_t ordin
 bool table_append(struct table *table, struct stream *stream, const struct chunk_head *head,
                   struct chunk chunk)
 {
-    if (!stream_wants(stream, head, !chunk.value->in_journal))
+    bool is_finished = !chunk.value->in_journal;
+    if (!stream_wants(stream, head, is_finished))
         return true;
     uint64_t old_end = stream->end;
     before_change(table, stream);
@@ -194,6 +211,8 @@ bool table_append(struct table *table, struct stream *stream, const struct chunk
     uint32_t bytes = chunk.bytes + (uint32_t)(table->schema ? table->schema->paged_bytes : 0);
     if (bytes > table->largest_chunk_bytes)
         table->largest_chunk_bytes = bytes;
+    table->finished_rows += is_finished ? chunk.rows : 0;
+    table->finished_bytes += is_finished ? chunk.value->stored_bytes : 0;
     return true;
 }
 
@@ -307,8 +326,15 @@ static size_t forget_streams(struct table *table, size_t most,
     return gone;
 }
 
+static bool is_any(const struct stream *stream)
+{
+    return stream != NULL;
+}
+
 void table_forget_retired(struct table *table)
 {
+    if (table->life != TABLE_LIVE)
+        forget_streams(table, SIZE_MAX, is_any);
     /* Waiting until they are half of all streams pays for the pass over every stream. */
     if (table->totals.retired >= max_u64(2 * RETIRED_STREAMS_KEPT, table->streams.count / 2))
         forget_streams(table, table->totals.retired - RETIRED_STREAMS_KEPT, is_retired);
@@ -418,4 +444,7 @@ void table_stats(const struct table *table, replayd_stats *stats)
     stats->compression = (double)stats->raw_bytes / stored;
     stats->inserts_per_second = table->inserts_per_second;
     stats->samples_per_second = table->samples_per_second;
+    stats->index_bytes = (int64_t)(table_index_bytes(table) + table_stream_bytes(table));
+    stats->writers_waiting = (int64_t)table->waiting_writers.count;
+    stats->samplers_waiting = (int64_t)table->waiting_samplers.count;
 }

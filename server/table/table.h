@@ -16,8 +16,15 @@
 #include "server/table/priorities.h"
 #include "server/table/turns.h"
 #include "server/table/view.h"
+#include "server/table/waiters.h"
 
-enum { TABLE_MAX_VIEWS = 8 };
+enum { TABLE_MAX_VIEWS = 8, TABLE_TOKENS = 8 };
+
+enum table_life {
+    TABLE_LIVE,
+    TABLE_DROPPED, /* its name is free, and commits are deleting what it stored */
+    TABLE_ERASED,  /* they have finished */
+};
 
 /* Sums over a table's streams. */
 struct table_totals {
@@ -43,7 +50,8 @@ struct table {
     _Atomic bool schema_is_saved;
     struct settings settings;
     struct buffer setting_lists;
-    uint64_t token; /* of the request that last created or cleared it */
+    uint64_t tokens[TABLE_TOKENS]; /* of the last requests that created or cleared it */
+    _Atomic enum table_life life;
     bool definition_unsaved;
 
     struct deque streams; /* of stream pointers, by ordinal */
@@ -66,7 +74,9 @@ struct table {
     uint64_t samples, stale_updates;
     struct table_counters saved_counters;
     _Atomic uint32_t largest_chunk_bytes;
+    uint64_t finished_rows, finished_bytes; /* of the finished chunks that it has ever held */
     double inserts_per_second, samples_per_second;
+    struct waiters waiting_writers, waiting_samplers;
 };
 
 /* What `settings` leaves unset gets its default. NULL if memory ran out. */
@@ -76,6 +86,10 @@ void table_free(struct table *table);
 uint64_t table_capacity(const struct table *table);
 bool table_evicts(const struct table *table);
 bool table_is_prioritized(const struct table *table);
+
+/* A request whose token the table has is a retry. */
+bool table_has_token(const struct table *table, uint64_t token);
+void table_add_token(struct table *table, uint64_t token);
 
 /* Puts a prioritized table's priorities to use, once it has the streams that were stored. False if
  * memory ran out. */
@@ -116,7 +130,7 @@ void table_evict(struct table *table, uint64_t most_steps);
 void table_enforce_capacity(struct table *table);
 void table_clear(struct table *table);
 
-/* Drops retired streams, once there are many. */
+/* Drops retired streams, once there are many; of a dropped table, all. */
 void table_forget_retired(struct table *table);
 
 /* Drops a sixteenth of the streams: retired ones, then the oldest with no writer, rows and all. */

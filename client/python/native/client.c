@@ -1,4 +1,5 @@
 #include "handle.h"
+#include "stats.h"
 
 static replayd_status close_client(void *client, replayd_error *Py_UNUSED(error))
 {
@@ -13,8 +14,9 @@ static PyObject *client_open(PyObject *Py_UNUSED(module), PyObject *arguments)
     replayd_client_options options = REPLAYD_CLIENT_OPTIONS_INIT;
     Py_ssize_t unused_length; /* paths come as bytes, which only "z#" takes */
     PyObject *timeout;
-    if (!PyArg_ParseTuple(arguments, "z#z#OL", &options.endpoint, &unused_length, &options.dir,
-                          &unused_length, &timeout, &options.threads))
+    if (!PyArg_ParseTuple(arguments, "z#z#z#OL", &options.endpoint, &unused_length, &options.dir,
+                          &unused_length, &options.key_file, &unused_length, &timeout,
+                          &options.threads))
         return NULL;
     if (timeout != Py_None) {
         options.connect_timeout_seconds = options.timeout_seconds = PyFloat_AsDouble(timeout);
@@ -34,8 +36,65 @@ static PyObject *client_open(PyObject *Py_UNUSED(module), PyObject *arguments)
     return Py_BuildValue("NN", handle, PyUnicode_DecodeFSDefault(replayd_client_endpoint(client)));
 }
 
+static PyObject *list_names(const replayd_table_name *names, size_t count)
+{
+    PyObject *list = PyList_New((Py_ssize_t)count);
+    for (size_t i = 0; list && i < count; i++) {
+        PyObject *name = PyUnicode_FromString(names[i].text);
+        if (!name || PyList_SetItem(list, (Py_ssize_t)i, name) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
+static PyObject *client_tables(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    /* The first call only counts them, and another client may add some before the next. */
+    for (size_t most = 0, count;; most = count) {
+        replayd_table_name *names = PyMem_Calloc(most, sizeof *names);
+        if (!names)
+            return PyErr_NoMemory();
+        struct call call;
+        replayd_client *client = call_begin_on(&call, handle, &client_kind);
+        bool answered = client && call_end(&call, replayd_client_tables(client, names, most, &count,
+                                                                        &call.error));
+        PyObject *list = answered && count <= most ? list_names(names, count) : NULL;
+        PyMem_Free(names);
+        if (!answered || count <= most)
+            return list;
+    }
+}
+
+static PyObject *client_stats(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    struct call call;
+    replayd_stats stats = {.size = sizeof stats};
+    replayd_client *client = call_begin_on(&call, handle, &client_kind);
+    if (!client || !call_end(&call, replayd_client_stats(client, &stats, &call.error)))
+        return NULL;
+    return stats_of_server(&stats);
+}
+
+static PyObject *keygen(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    const char *dir;
+    if (!PyArg_ParseTuple(arguments, "y", &dir))
+        return NULL;
+    struct call call;
+    call_begin(&call);
+    if (!call_end(&call, replayd_keygen(dir, &call.error)))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
 bool client_register(PyObject *module)
 {
-    static PyMethodDef functions[] = {{"client_open", client_open, METH_VARARGS}, {NULL}};
+    static PyMethodDef functions[] = {
+        {"client_open", client_open, METH_VARARGS},
+        {"client_tables", client_tables, METH_O},
+        {"client_stats", client_stats, METH_O},
+        {"keygen", keygen, METH_VARARGS},
+        {NULL},
+    };
     return PyModule_AddFunctions(module, functions) == 0;
 }

@@ -19,6 +19,17 @@ int names_read(PyObject *tuple, void *names)
     return true;
 }
 
+PyObject *names_list(replayd_names names)
+{
+    PyObject *list = PyList_New((Py_ssize_t)names.count);
+    for (size_t i = 0; list && i < names.count; i++) {
+        PyObject *name = PyUnicode_FromString(names.names[i]);
+        if (!name || PyList_SetItem(list, (Py_ssize_t)i, name) < 0)
+            Py_CLEAR(list);
+    }
+    return list;
+}
+
 void names_free(replayd_names names)
 {
     PyMem_Free((void *)names.names);

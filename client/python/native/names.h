@@ -8,6 +8,9 @@
  * it unset. Free it whatever the result. */
 int names_read(PyObject *tuple, void *names);
 
+/* A new list. */
+PyObject *names_list(replayd_names names);
+
 void names_free(replayd_names names);
 
 #endif

@@ -1,6 +1,7 @@
 #include "fields.h"
 #include "handle.h"
 #include "names.h"
+#include "stats.h"
 
 static replayd_status close_table(void *table, replayd_error *Py_UNUSED(error))
 {
@@ -87,13 +88,23 @@ static PyObject *table_fields(PyObject *Py_UNUSED(module), PyObject *handle)
     return list;
 }
 
-static PyObject *table_clear(PyObject *Py_UNUSED(module), PyObject *handle)
+static PyObject *command(PyObject *handle, replayd_status (*run)(replayd_table *, replayd_error *))
 {
     struct call call;
     replayd_table *table = call_begin_on(&call, handle, &table_kind);
-    if (!table || !call_end(&call, replayd_table_clear(table, &call.error)))
+    if (!table || !call_end(&call, run(table, &call.error)))
         return NULL;
     Py_RETURN_NONE;
+}
+
+static PyObject *table_clear(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    return command(handle, replayd_table_clear);
+}
+
+static PyObject *table_drop(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    return command(handle, replayd_table_drop);
 }
 
 static PyObject *table_stats(PyObject *Py_UNUSED(module), PyObject *handle)
@@ -104,14 +115,40 @@ static PyObject *table_stats(PyObject *Py_UNUSED(module), PyObject *handle)
     if (!table || !call_end(&call, replayd_table_stats(table, &stats, &call.error)))
         return NULL;
 
-#define NAMED(member) #member, stats.member
-    return Py_BuildValue("{sL sL sL sL sL sL sL sL sd sd sd sd sL sL sL sL sd}", NAMED(items),
-                         NAMED(episodes), NAMED(capacity), NAMED(raw_bytes), NAMED(stored_bytes),
-                         NAMED(inserts), NAMED(samples), NAMED(stale_updates), NAMED(items_per_gb),
-                         NAMED(compression), NAMED(inserts_per_second), NAMED(samples_per_second),
-                         NAMED(ram_bytes), NAMED(ram_budget_bytes), NAMED(disk_bytes),
-                         NAMED(disk_budget_bytes), NAMED(disk_write_bytes_per_day));
+    return Py_BuildValue("NN", stats_of_table(&stats), stats_of_server(&stats));
+}
+
+static PyObject *table_describe(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    struct call call;
+    replayd_table_options options = REPLAYD_TABLE_OPTIONS_INIT;
+    replayd_table *table = call_begin_on(&call, handle, &table_kind);
+    if (!table || !call_end(&call, replayd_table_describe(table, &options, &call.error)))
+        return NULL;
+
+#define NAMED(member) #member, options.member
+    return Py_BuildValue("{sN sN sL sL sL sd sL sL sL sd sd}", "mutable",
+                         names_list(options.mutable_fields), "sparse",
+                         names_list(options.sparse_fields), NAMED(keep_every), NAMED(reward_timing),
+                         NAMED(prioritized), NAMED(alpha), NAMED(capacity), NAMED(when_full),
+                         NAMED(min_size), NAMED(samples_per_insert), NAMED(tolerance));
 #undef NAMED
+}
+
+/* Into a writable buffer of int64, which has one for each field. */
+static PyObject *table_field_bytes(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *handle;
+    Py_buffer out;
+    if (!PyArg_ParseTuple(arguments, "Ow*", &handle, &out))
+        return NULL;
+    struct call call;
+    size_t count = (size_t)out.len / sizeof(int64_t);
+    replayd_table *table = call_begin_on(&call, handle, &table_kind);
+    bool filled =
+        table && call_end(&call, replayd_table_field_bytes(table, out.buf, count, &call.error));
+    PyBuffer_Release(&out);
+    return filled ? Py_NewRef(Py_None) : NULL;
 }
 
 bool table_register(PyObject *module)
@@ -121,7 +158,10 @@ bool table_register(PyObject *module)
         {"table_configure", table_configure, METH_VARARGS},
         {"table_fields", table_fields, METH_O},
         {"table_clear", table_clear, METH_O},
+        {"table_drop", table_drop, METH_O},
         {"table_stats", table_stats, METH_O},
+        {"table_describe", table_describe, METH_O},
+        {"table_field_bytes", table_field_bytes, METH_VARARGS},
         {NULL},
     };
     return PyModule_AddFunctions(module, functions) == 0;

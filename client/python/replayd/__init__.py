@@ -6,7 +6,7 @@ its `Writer`; learners draw each `Batch` from its `Sampler`.
 
 from replayd import _native
 from replayd._batch import Batch
-from replayd._client import Client, connect
+from replayd._client import Client, connect, keygen
 from replayd._device_array import DeviceArray
 from replayd._errors import (
     CorruptError,
@@ -48,6 +48,7 @@ __all__ = [
     "UnavailableError",
     "Writer",
     "connect",
+    "keygen",
 ]
 
 # Tracebacks and pickles then use the public names, which stay when private modules move.

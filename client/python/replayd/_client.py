@@ -2,9 +2,10 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, Unpack
 
-from replayd import _arguments, _native, _settings
+from replayd import _arguments, _native, _settings, _stats
 from replayd._errors import InvalidError
 from replayd._resource import Resource
 from replayd._settings import Limits, RewardTiming
@@ -15,6 +16,7 @@ def connect(
     endpoint: str | None = None,
     *,
     dir: str | os.PathLike[str] | None = None,
+    key_file: str | os.PathLike[str] | None = None,
     timeout: float | None = None,
     threads: int | None = None,
 ) -> "Client":
@@ -23,6 +25,7 @@ def connect(
     With neither, tries $REPLAYD_ENDPOINT, then $REPLAYD_DIR, then ./replayd-data.
 
     Args:
+        key_file: The client.key of a tcp server that has keys. By default $REPLAYD_KEY_FILE.
         timeout: Seconds to wait for the server to appear, and for each answer about a table.
             By default 2 for the first and 30 for the second.
         threads: How many compress and decode. By default one a core, up to 8.
@@ -30,20 +33,31 @@ def connect(
     if timeout is not None:
         timeout = _arguments.seconds("timeout", timeout)
     thread_count = _arguments.optional(_arguments.whole, "threads", threads)
+    key_path = _encode("key_file", key_file)
+    key_path = key_path and os.path.abspath(key_path)  # another process may run elsewhere
     handle, endpoint = _native.client_open(
-        _encode("endpoint", endpoint), _encode("dir", dir), timeout, thread_count
+        _encode("endpoint", endpoint), _encode("dir", dir), key_path, timeout, thread_count
     )
-    client = Client(endpoint, timeout, thread_count)
+    client = Client(endpoint, key_path, timeout, thread_count)
     client._keep(handle)
     return client
+
+
+def keygen(dir: str | os.PathLike[str]) -> tuple[Path, Path]:
+    """Writes `dir`/server.key and `dir`/client.key, with mode 0600, and returns those paths."""
+    _native.keygen(os.fsencode(dir))
+    return Path(dir, "server.key"), Path(dir, "client.key")
 
 
 class Client(Resource):
     """A connection, made by `connect`. It may be shared by threads, forked and pickled."""
 
-    def __init__(self, endpoint: str, timeout: float | None, threads: int) -> None:
+    def __init__(
+        self, endpoint: str, key_file: bytes | None, timeout: float | None, threads: int
+    ) -> None:
         super().__init__(parent=None)
         self._endpoint = endpoint
+        self._key_file = key_file
         self._timeout = timeout
         self._threads = threads
 
@@ -63,6 +77,7 @@ class Client(Resource):
         reward_timing: RewardTiming | None = None,
         prioritized: bool | None = None,
         alpha: float | None = None,
+        create: bool = True,
         exist_ok: bool = True,
         **limits: Unpack[Limits],
     ) -> Table:
@@ -79,12 +94,14 @@ class Client(Resource):
                 the one before, "with_observation". By default the first.
             prioritized: Keeps a priority for each step, which the prioritized order needs.
             alpha: Steps are drawn in proportion to priority^alpha. By default 0.6.
+            create: If false, a missing table raises `NotFoundError`.
             exist_ok: If false, an existing table raises `ExistsError`.
             limits: `capacity`, in steps, and the others of `Limits`.
         """
         handle = _native.table_open(
             self._handle(),
             _arguments.text("a table's name", name),
+            create=create,
             exist_ok=exist_ok,
             limits=_settings.table_limits(**limits),
             **_settings.fixed_options(
@@ -95,15 +112,25 @@ class Client(Resource):
         table._keep(handle)
         return table
 
+    def tables(self) -> list[str]:
+        """The names of the server's tables, sorted."""
+        return _native.client_tables(self._handle())
+
+    def stats(self) -> dict[str, float]:
+        """The part of `Table.stats` that is about the whole server."""
+        return _stats.of_server(_native.client_stats(self._handle()))
+
     def __repr__(self) -> str:
         return f"<replayd.Client of {self._endpoint}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Client, (self._endpoint, self._timeout, self._threads)
+        return Client, (self._endpoint, self._key_file, self._timeout, self._threads)
 
     def _open(self) -> _native.Handle:
         endpoint = os.fsencode(self._endpoint)
-        handle, _ = _native.client_open(endpoint, None, self._timeout, self._threads)
+        handle, _ = _native.client_open(
+            endpoint, None, self._key_file, self._timeout, self._threads
+        )
         return handle
 
 

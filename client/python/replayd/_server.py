@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from multiprocessing.util import Finalize
 from typing import Self
 
@@ -13,6 +13,7 @@ from replayd import _programs, _scratch
 from replayd._errors import InvalidError, UnavailableError
 
 _READY = "replayd ready on "
+_ALSO = "replayd also on "
 _FATAL = "replayd: error: "
 _USAGE_STATUS = 2
 
@@ -29,6 +30,9 @@ class Server:
         dir: The store's folder. By default a temporary one on a local disk, deleted at the end.
         ram_gb: The budget for all of the server's memory.
         disk_gb: The budget for the store. By default most of the free space.
+        listen: More endpoints to serve on, such as "tcp://10.0.0.5:*".
+        key_file: A server.key from `keygen`, which an endpoint beyond loopback needs.
+        restore: A snapshot's folder, to fill the store from if that is empty.
     """
 
     def __init__(
@@ -37,12 +41,19 @@ class Server:
         *,
         ram_gb: float | None = None,
         disk_gb: float | None = None,
+        listen: str | Iterable[str] = (),
+        key_file: str | os.PathLike[str] | None = None,
+        restore: str | os.PathLike[str] | None = None,
     ) -> None:
         flags = ["--quiet", "--owner-pid", str(os.getpid())]
-        if ram_gb is not None:
-            flags += ["--ram-gb", str(ram_gb)]
-        if disk_gb is not None:
-            flags += ["--disk-gb", str(disk_gb)]
+        given = {
+            "--ram-gb": ram_gb,
+            "--disk-gb": disk_gb,
+            "--key-file": key_file,
+            "--restore": restore,
+        }
+        flags += [f"{flag}={value}" for flag, value in given.items() if value is not None]
+        flags += [f"--listen={end}" for end in ([listen] if isinstance(listen, str) else listen)]
         scratch = None
         if dir is None:
             dir = scratch = _scratch.make_folder()
@@ -61,7 +72,7 @@ class Server:
         self._stop = Finalize(None, _stop, [self._process, scratch], exitpriority=-1)
         output = _lines(self._process)
         try:
-            self._endpoint = self._await_ready(output)
+            self._endpoints = self._await_ready(output)
         except BaseException:
             self.close()
             raise
@@ -69,8 +80,13 @@ class Server:
 
     @property
     def endpoint(self) -> str:
-        """What to give `connect`."""
-        return self._endpoint
+        """What to give `connect`: the first of `listen`, or else the store's own socket."""
+        return self._endpoints[0]
+
+    @property
+    def endpoints(self) -> list[str]:
+        """Those of `listen`, with their ports chosen, and last the store's own socket."""
+        return self._endpoints.copy()
 
     @property
     def pid(self) -> int:
@@ -86,12 +102,15 @@ class Server:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _await_ready(self, output: Iterator[str]) -> str:
+    def _await_ready(self, output: Iterator[str]) -> list[str]:
         cause = None
+        others: list[str] = []
         for line in output:
             if line.startswith(_READY):
-                return line.removeprefix(_READY)
-            if line.startswith(_FATAL):
+                return [line.removeprefix(_READY), *others]
+            if line.startswith(_ALSO):
+                others.append(line.removeprefix(_ALSO))
+            elif line.startswith(_FATAL):
                 cause = line.removeprefix(_FATAL)
             else:
                 _log.warning("%s", line)
@@ -102,7 +121,7 @@ class Server:
         for line in output:
             _log.log(logging.ERROR if line.startswith(_FATAL) else logging.WARNING, "%s", line)
         if self._process.wait() != 0:
-            _log.error("the server on %s has stopped: %s", self._endpoint, self._fate())
+            _log.error("the server on %s has stopped: %s", self.endpoint, self._fate())
 
     def _fate(self) -> str:
         status = self._process.wait()

@@ -1,5 +1,6 @@
 """A table's options, checked and in the form that the extension takes. None leaves one unset."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypedDict
 
@@ -70,3 +71,13 @@ def fixed_options(
         "prioritized": _native.UNSET if prioritized is None else bool(prioritized),
         "alpha": optional(number, "alpha", alpha),
     }
+
+
+def keywords(options: dict[str, Any]) -> dict[str, Any]:
+    """The other way: from the extension's form to the keywords of `Client.table`."""
+    for name, words in ("reward_timing", _REWARD_TIMINGS), ("when_full", _WHEN_FULL):
+        options[name] = next(word for word, code in words.items() if code == options[name])
+    options["prioritized"] = bool(options["prioritized"])
+    if options["capacity"] == _native.UNLIMITED:
+        options["capacity"] = math.inf
+    return options

@@ -1,13 +1,12 @@
 """A named buffer of steps, and the source of its writers and samplers."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, Literal, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from replayd import _arguments, _dtypes, _native, _reading, _sampling, _settings
+from replayd import _arguments, _dtypes, _native, _reading, _sampling, _settings, _stats
 from replayd._batch import Batch
 from replayd._resource import Resource
 from replayd._sampler import Sampler
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
 
 Compression = Literal["auto", "best", "fast"]
 
-_GB = 2**30
 _QUEUE_BYTES = 64 * 2**20
 _COMPRESSIONS = {
     "auto": _native.COMPRESSION_AUTO,
@@ -50,6 +48,11 @@ class Table(Resource):
         """The schema, as `{name: (dtype, shape)}`. Empty until the table has one."""
         fields = _native.table_fields(self._handle())
         return {name: (_dtypes.from_code(code), shape) for name, code, shape in fields}
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What it was made or configured with, apart from `fields`, as keywords of `Client.table`."""
+        return _settings.keywords(_native.table_describe(self._handle()))
 
     def writer(
         self,
@@ -172,16 +175,22 @@ class Table(Resource):
         """Evicts every step, durably. The schema, the limits and open writers stay."""
         _native.table_clear(self._handle())
 
+    def drop(self) -> None:
+        """Deletes the table, durably. Whoever still uses it then gets `NotFoundError`."""
+        _native.table_drop(self._handle())
+
     def stats(self) -> dict[str, float]:
         """The figures of the server's status line, flat and numeric. A GB is 2^30 bytes."""
-        stats = _native.table_stats(self._handle())
-        if stats["capacity"] == _native.UNLIMITED:
-            stats["capacity"] = math.inf
-        stats["replay_ratio"] = stats["samples"] / stats["inserts"] if stats["inserts"] else 0.0
-        for name in ("ram", "ram_budget", "disk", "disk_budget"):
-            stats[f"{name}_gb"] = stats.pop(f"{name}_bytes") / _GB
-        stats["disk_writes_gb_per_day"] = stats.pop("disk_write_bytes_per_day") / _GB
-        return stats
+        table, server = _native.table_stats(self._handle())
+        return _stats.of_table(table) | _stats.of_server(server)
+
+    def field_bytes(self) -> dict[str, int]:
+        """Each field's share of `stored_bytes`, estimated from up to 256 places in the store."""
+        names = list(self.fields)
+        sizes = np.zeros(len(names), np.int64)
+        if names:
+            _native.table_field_bytes(self._handle(), sizes)
+        return dict(zip(names, sizes.tolist(), strict=True))
 
     def __len__(self) -> int:
         """The steps that can be sampled."""
