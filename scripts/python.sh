@@ -4,6 +4,8 @@
 # alone cannot lean on PyTorch.
 
 PYTHON=${PYTHON:-python3}
+# Many containers set this. uv compiles nothing, so each process would compile PyTorch or Ray anew.
+unset PYTHONDONTWRITEBYTECODE
 
 # python_add ENVIRONMENT ARGUMENT...: pip's install, by uv, which is many times faster.
 python_add() {
