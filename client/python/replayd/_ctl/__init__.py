@@ -1,0 +1,39 @@
+"""replayctl. Each module here adds its own subcommands, with the function that runs each."""
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+import replayd
+from replayd._ctl import admin, arguments, exporting, importing, metrics, show, status
+from replayd._ctl.terminal import note
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(argv, arguments.defaults())
+    try:
+        options.run(options)
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader has seen enough, as `head` does. Python would try again to flush at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (replayd.Error, OSError) as error:
+        for line in [f"error: {error}", *getattr(error, "__notes__", [])]:
+            note(line)
+        return 1
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="replayctl", description="Watch a replayd server, and move steps in and out of it."
+    )
+    parser.add_argument("--version", action="version", version=f"replayctl {replayd.__version__}")
+    commands = arguments.Commands(parser)
+    for module in status, show, metrics, importing, exporting, admin:
+        module.add_commands(commands)
+    return parser

@@ -1,0 +1,88 @@
+"""The commands drop, snapshot and keygen."""
+
+import os
+import subprocess
+import sys
+from argparse import Namespace
+from contextlib import suppress
+from pathlib import Path
+
+import replayd
+from replayd import _programs
+from replayd._ctl import arguments
+from replayd._ctl.terminal import counted, note, printable, say
+
+_SOCKET = "/replayd.sock"
+
+
+def add_commands(commands: arguments.Commands) -> None:
+    add = commands.add("drop", drop).add_argument
+    add("table", metavar="TABLE")
+    add("-y", "--yes", action="store_true", help="do not ask")
+    add = commands.add("snapshot", snapshot).add_argument
+    add("folder", metavar="DIR", type=Path, help="where it goes, on any filesystem")
+    add = commands.add("keygen", keygen).add_argument
+    add("folder", metavar="DIR", type=Path, nargs="?", default=Path(), help="default: .")
+
+
+def drop(options: Namespace) -> None:
+    """Delete a table and its steps, after asking."""
+    with arguments.connect(options) as client:
+        table = arguments.existing_table(client, options.table)
+        what = f'table "{table.name}" with its {counted(len(table), "step")}'
+        if not options.yes and not _is_confirmed(f"Drop {what}? This cannot be undone."):
+            raise replayd.InvalidError("nothing was dropped; answer y, or give --yes")
+        table.drop()
+        say(f"dropped {what}")
+
+
+def _is_confirmed(question: str) -> bool:
+    print(printable(question), "[y/N] ", end="", file=sys.stderr, flush=True)
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def snapshot(options: Namespace) -> None:
+    """Copy the store, live or stopped, for `replayd --restore`.
+
+    An interrupted snapshot never replaces a good one.
+    """
+    store = _store(options)
+    try:
+        client = replayd.connect(dir=store, timeout=options.timeout)
+    except replayd.UnavailableError:
+        note(f"no server answers in {store}, so the snapshot has what is on the disk")
+    else:
+        with client:
+            _flush_tables(client)
+    command = [str(_programs.path("replayd")), f"--snapshot={options.folder}", f"--dir={store}"]
+    if subprocess.run(command, check=False).returncode != 0:
+        raise replayd.Error("no snapshot was made")
+
+
+def _flush_tables(client: replayd.Client) -> None:
+    """A snapshot has only what is durable, and rewrites and priorities stay in RAM for minutes."""
+    for name in client.tables():
+        with suppress(replayd.NotFoundError):  # dropped meanwhile
+            client.table(name, create=False).flush()
+
+
+def _store(options: Namespace) -> Path:
+    """The folder of the server that any other command would reach."""
+    if options.dir:
+        return Path(options.dir)
+    endpoint = " ".join(options.endpoints) or os.environ.get("REPLAYD_ENDPOINT")
+    if not endpoint:
+        return Path(os.environ.get("REPLAYD_DIR") or "replayd-data")
+    if endpoint.count("://") == 1 and endpoint.startswith("ipc://") and endpoint.endswith(_SOCKET):
+        return Path(endpoint.removeprefix("ipc://")).parent
+    raise replayd.InvalidError(
+        f"a snapshot reads the files of one store, which {endpoint} does not name; "
+        "run this on the server's machine, with --dir"
+    )
+
+
+def keygen(options: Namespace) -> None:
+    """Write the keys with which a server may listen beyond loopback."""
+    server_key, client_key = replayd.keygen(options.folder)
+    say(f"wrote {server_key}, for replayd --key-file")
+    say(f"wrote {client_key}, for its clients: --key-file, key_file= or $REPLAYD_KEY_FILE")

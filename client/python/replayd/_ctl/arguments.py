@@ -1,0 +1,91 @@
+"""What the subcommands' command lines share: where the server is, and how numbers are written."""
+
+import argparse
+import math
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable
+from pathlib import Path
+
+import replayd
+
+
+class Commands:
+    """Of a parser. The flags that find the server may come before a command's name or after it."""
+
+    def __init__(self, parser: ArgumentParser) -> None:
+        _add_address(parser)
+        self._subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+
+    def add(self, name: str, run: Callable[[Namespace], None]) -> ArgumentParser:
+        """The docstring of `run` is the command's help."""
+        summary = (run.__doc__ or "").partition("\n")[0]
+        parser = self._subparsers.add_parser(name, help=summary, description=run.__doc__)
+        parser.set_defaults(run=run)
+        _add_address(parser)
+        return parser
+
+
+def defaults() -> Namespace:
+    """Given apart, since a subcommand's defaults would replace the flags that came before it."""
+    return Namespace(dir=None, endpoints=[], key_file=None, timeout=None)
+
+
+def _add_address(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group(
+        "the server",
+        "By default $REPLAYD_ENDPOINT, then $REPLAYD_DIR, then ./replayd-data.",
+        argument_default=argparse.SUPPRESS,
+    )
+    group.add_argument("--dir", type=Path, metavar="PATH", help="its store's folder")
+    group.add_argument(
+        "--endpoint",
+        dest="endpoints",
+        action="append",
+        metavar="E",
+        help="its ipc:// or tcp:// address; repeat it for shards",
+    )
+    group.add_argument("--key-file", type=Path, metavar="F", help="a client.key, if it has keys")
+    group.add_argument("--timeout", type=positive, metavar="SECONDS", help="to wait for an answer")
+
+
+def connect(options: Namespace) -> replayd.Client:
+    endpoints = options.endpoints
+    return replayd.connect(
+        endpoints[0] if len(endpoints) == 1 else endpoints or None,
+        dir=options.dir,
+        key_file=options.key_file,
+        timeout=options.timeout,
+    )
+
+
+def existing_table(client: replayd.Client, name: str) -> replayd.Table:
+    try:
+        return client.table(name, create=False)
+    except replayd.NotFoundError:
+        names = ", ".join(f'"{each}"' for each in client.tables()) or "none"
+        raise replayd.NotFoundError(f'there is no table "{name}"; the server has {names}') from None
+
+
+def positive(text: str) -> float:
+    if not 0 < (number := _number(text)) < math.inf:
+        raise ArgumentTypeError(f"{text!r} is not a number above 0")
+    return number
+
+
+def whole(text: str) -> int:
+    """Takes exponents too, as in 5e6."""
+    if not (number := _number(text)).is_integer() or number < 0:
+        raise ArgumentTypeError(f"{text!r} is not a whole number")
+    return int(number)
+
+
+def count(text: str) -> int:
+    positive(text)
+    return whole(text)
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan

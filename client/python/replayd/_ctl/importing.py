@@ -1,0 +1,117 @@
+"""The import command."""
+
+import signal
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import FrameType
+from typing import get_args
+
+import replayd
+from replayd._ctl import arguments
+from replayd._ctl.terminal import counted, note, progress, say
+from replayd._formats.importer import Importer
+from replayd._formats.recognition import Format
+from replayd._formats.survey import Survey
+from replayd._settings import RewardTiming
+from replayd._table import Compression
+
+
+def add_commands(commands: arguments.Commands) -> None:
+    add = commands.add("import", run).add_argument
+    add("table", metavar="TABLE", help="made if it does not exist")
+    add("paths", metavar="PATH", nargs="+", type=Path, help="a file, or a folder to search")
+    add("--format", choices=get_args(Format), help="of .npz files that do not show theirs")
+    add(
+        "--without",
+        metavar="FIELD",
+        action="append",
+        default=[],
+        help="leave out this field, or those under it; may be repeated",
+    )
+    add("--capacity", metavar="STEPS", type=arguments.count, help="of a new table")
+    add("--reward-timing", choices=get_args(RewardTiming), help="of a new table")
+    add("--compression", choices=get_args(Compression), default="best", help="default: best")
+    add(
+        "--resume",
+        metavar="N",
+        type=arguments.whole,
+        default=0,
+        help="go on where an import of the same files stopped, with the N that it gave",
+    )
+
+
+def run(options: Namespace) -> None:
+    """Append episodes from files to a table.
+
+    It reads what `export` writes, DreamerV2's and DrQ-v2's episodes, DreamerV3's chunks and
+    Minari's datasets, and tells them apart by itself.
+    """
+    with arguments.connect(options) as client:
+        survey = Survey(
+            options.paths,
+            format=options.format,
+            without=options.without,
+            on_skip=lambda why: note(f"skipping {why}"),
+        )
+        table = _open_table(client, survey, options)
+        importer = Importer(table, survey, options.compression)
+        try:
+            _import(importer, survey, options.resume)
+        finally:
+            _account(importer, survey, options)
+        if (items := len(table)) < importer.durable.steps:
+            note(f"the table has room for only {counted(items, 'step')}, and kept the newest")
+
+
+def _open_table(client: replayd.Client, survey: Survey, options: Namespace) -> replayd.Table:
+    given = {"capacity": options.capacity, "reward_timing": options.reward_timing}
+    with suppress(replayd.NotFoundError):
+        return client.table(options.table, create=False, **given)
+    given["reward_timing"] = options.reward_timing or survey.parts[0].reward_timing
+    return client.table(options.table, **given)
+
+
+def _import(importer: Importer, survey: Survey, first: int) -> None:
+    steps = sum(survey.rows[first:])
+    with _first_signal_deferred() as signals, progress("importing", steps) as report, importer:
+        for part in survey.parts[first:]:
+            if signals:
+                raise KeyboardInterrupt
+            importer.add(part)
+            report(importer.appended.steps)
+
+
+@contextmanager
+def _first_signal_deferred() -> Iterator[list[int]]:
+    """So that an import can stop between two parts, where it knows exactly what went in."""
+    received: list[int] = []
+
+    def receive(number: int, _: FrameType | None) -> None:
+        if received:
+            raise KeyboardInterrupt
+        received.append(number)
+        note("stopping after this file or episode; interrupt again to stop at once")
+
+    before = {number: signal.signal(number, receive) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _account(importer: Importer, survey: Survey, options: Namespace) -> None:
+    durable, appended = importer.durable, importer.appended
+    skipped = f"; skipped {survey.skipped:,} that could not be used" if survey.skipped else ""
+    say(
+        f"imported {counted(durable.steps, 'step')} in {counted(durable.episodes, 'episode')} "
+        f'into table "{options.table}"{skipped}'
+    )
+    if unconfirmed := appended.steps - durable.steps:
+        say(f"the server did not confirm {unconfirmed:,} more, and may have any number of them")
+    if importer.unfinished:
+        say(f"it may also have a beginning of {importer.unfinished.name}")
+    if (done := options.resume + durable.parts) < len(survey.parts):
+        say(f"to go on from {survey.parts[done].name}, repeat the command with --resume {done}")

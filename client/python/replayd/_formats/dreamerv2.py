@@ -1,0 +1,39 @@
+"""The episodes of DreamerV2 and DrQ-v2, whose row t has the action that led to observation t.
+
+Its reward arrives with that observation. The first row has zeros for both.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from replayd._formats import npz, steps
+from replayd._formats.steps import Columns, End, Part, Steps, is_set
+from replayd._settings import RewardTiming
+
+# DreamerV2's TIME-UUID-LENGTH, or DrQ-v2's TIME_NUMBER_LENGTH
+NAME = re.compile(r"\d{8}T\d{6}(-[0-9a-f]{32}-|_\d+_)\d+")
+
+
+def part(path: Path) -> Part:
+    return Part(str(path), partial(_read, path))
+
+
+@contextmanager
+def _read(path: Path, reward_timing: RewardTiming) -> Iterator[Steps]:
+    with npz.read(path) as archive:
+        columns = {
+            name: column for name, column in archive.columns.items() if not name.startswith("log_")
+        }
+        rows = steps.count_rows(columns)
+        end = End(rows, steps.ending_of(_is_terminated(columns, rows)), has_final=True)
+        early = ["action", *steps.OUTCOMES] if reward_timing == "after_action" else ["action"]
+        yield Steps(steps.rolled(columns, early, -1), rows, [end])
+
+
+def _is_terminated(columns: Columns, rows: int) -> bool:
+    if "is_terminal" in columns or "discount" not in columns:
+        return bool(is_set(columns, "is_terminal", rows)[-1])
+    return not is_set(columns, "discount", rows)[-1]

@@ -1,0 +1,175 @@
+"""Appending the parts of a survey to a table, and keeping count of what is in it for certain."""
+
+import time
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from numpy.typing import NDArray
+
+from replayd._errors import InvalidError
+from replayd._formats import steps
+from replayd._formats.steps import Columns, End, Part, Steps, UnusableError
+from replayd._formats.survey import Fields, Survey, describe
+from replayd._table import Compression, Table
+from replayd._writer import Writer
+
+# Each flush stalls the import, and adds to what is known to be stored should the server go.
+_FLUSH_SECONDS = 2.0
+
+Arrays = Mapping[str, NDArray[Any]]
+
+
+@dataclass
+class Tally:
+    parts: int = 0  # dealt with to their end, be it by skipping them
+    episodes: int = 0
+    steps: int = 0
+
+
+class Importer:
+    """Closing it flushes. The steps earn no sampling credit, and never wait for a ratio.
+
+    Attributes:
+        appended: What the writers have taken, but for the rows of a call that failed midway.
+        durable: How much of that the server has confirmed.
+        unfinished: The part that an exception interrupted, if one did.
+    """
+
+    def __init__(self, table: Table, survey: Survey, compression: Compression = "best") -> None:
+        self.appended = Tally()
+        self.durable = Tally()
+        self.unfinished: Part | None = None
+        self._table = table
+        self._survey = survey
+        self._compression = compression
+        self._reward_timing = table.options["reward_timing"]
+        self._names = _names_to_store(table.fields, survey)
+        self._writers: dict[Hashable, Writer] = {}
+        self._in_episode: set[Writer] = set()
+        self._previous: Part | None = None
+        self._flushed_at = time.monotonic()
+
+    def add(self, part: Part) -> None:
+        self._turn_to(part)
+        try:
+            with part.read(self._reward_timing) as found:
+                self._append_all(part, found)
+        except UnusableError as why:
+            self._survey.skip(part.name, why)
+            self._close(part.stream)  # so that no window spans the gap
+        self.unfinished = None
+        self.appended.parts += 1
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        with ExitStack() as stack:
+            for writer in self._writers.values():
+                stack.enter_context(writer)
+        self.durable = replace(self.appended)
+
+    def _turn_to(self, part: Part) -> None:
+        """Leaves only one writer with steps queued, however many streams are open."""
+        previous, self._previous = self._previous, part
+        if previous is None:
+            return
+        is_same_stream = previous.stream == part.stream
+        if is_same_stream and time.monotonic() < self._flushed_at + _FLUSH_SECONDS:
+            return
+        if not is_same_stream and not previous.resumes_later:
+            self._close(previous.stream)
+        elif writer := self._writers.get(previous.stream):
+            writer.flush()
+        self.durable, self._flushed_at = replace(self.appended), time.monotonic()
+
+    def _close(self, stream: Hashable) -> None:
+        if writer := self._writers.get(stream):
+            writer.flush()  # if this fails the writer is kept, and closing tries again
+            self._writers.pop(stream).close()
+            self._in_episode.discard(writer)
+
+    def _append_all(self, part: Part, found: Steps) -> None:
+        pieces = _load(self._columns(found), found.rows)
+        if part.stream not in self._writers:
+            writer = self._table.writer(compression=self._compression, paced=False)
+            self._writers[part.stream] = writer
+        self.unfinished = part
+        for arrays, end in _cut(pieces, found.ends):
+            self._append(self._writers[part.stream], arrays, end)
+
+    def _columns(self, found: Steps) -> Columns:
+        columns = found.columns
+        if any(name not in columns for name in self._names):
+            ending = found.ends[-1].ending if found.ends else "truncated"
+            columns = {**steps.flags(found.rows, ending), **columns}
+        return {name: columns[name] for name in self._names}
+
+    def _append(self, writer: Writer, arrays: Arrays, end: End | None) -> None:
+        rows = len(next(iter(arrays.values())))
+        final = None
+        if end and end.has_final and (rows > 1 or writer in self._in_episode):
+            final = {name: array[-1, ...] for name, array in arrays.items()}
+            rows -= 1
+        elif end and end.has_final and self._reward_timing == "after_action":
+            # A final row needs one before it. Alone it would count as acting, if it terminated.
+            end = end._replace(ending="truncated")
+
+        if rows:
+            writer.extend({name: array[:rows] for name, array in arrays.items()})
+            self.appended.steps += rows
+            self.appended.episodes += writer not in self._in_episode
+            self._in_episode.add(writer)
+        if end:
+            writer.end_episode(end.ending, final=final)
+            self.appended.steps += final is not None
+            self._in_episode.remove(writer)
+
+
+def _names_to_store(fields: Fields, survey: Survey) -> list[str]:
+    """The table's, if it has a schema. Flags are no obstacle, as they can be derived or dropped."""
+    if not fields:
+        return list(survey.fields)
+    for name in sorted(fields.keys() | survey.fields.keys()):
+        if name in fields and name in survey.fields:
+            fits = fields[name][1] == survey.fields[name][1]  # the writer converts dtypes
+        else:
+            fits = name in steps.FLAGS and survey.is_wanted(name)
+        if not fits:
+            way_out = (
+                "import into another table" if name in fields else "leave it out with --without"
+            )
+            raise InvalidError(
+                f'field "{name}" is {describe(fields, name)} in the table and '
+                f"{describe(survey.fields, name)} in {survey.parts[0].name}; {way_out}"
+            )
+    return list(fields)
+
+
+def _load(columns: Columns, rows: int) -> Iterable[tuple[slice, Arrays]]:
+    """Reads to the end before it returns, since only there does a checksum show damage."""
+    pieces = steps.pieces(columns, rows)
+
+    def load(piece: slice) -> tuple[slice, Arrays]:
+        return piece, {name: column[piece] for name, column in columns.items()}
+
+    if len(pieces) == 1:
+        return [load(pieces[0])]
+    for piece in pieces:
+        load(piece)
+    return map(load, pieces)
+
+
+def _cut(
+    pieces: Iterable[tuple[slice, Arrays]], ends: list[End]
+) -> Iterator[tuple[Arrays, End | None]]:
+    """Into runs of rows that lie in one episode, each with the end that follows it, if any."""
+    end_at = {end.stop: end for end in ends}
+    for piece, arrays in pieces:
+        start = piece.start
+        for stop in [*(stop for stop in end_at if start < stop < piece.stop), piece.stop]:
+            run = slice(start - piece.start, stop - piece.start)
+            yield {name: array[run] for name, array in arrays.items()}, end_at.get(stop)
+            start = stop

@@ -1,0 +1,125 @@
+"""Importing into tables that exist, and imports that do not finish."""
+
+import re
+import signal
+import tracemalloc
+from itertools import islice
+
+import numpy as np
+import pytest
+from counting import FIXTURES, assert_holds, replayctl, save
+
+import replayd
+from replayd._formats import importer, steps
+from support import wait_until
+
+SCALAR = ("float32", ())
+BARE = {"observation": SCALAR, "action": SCALAR, "reward": SCALAR}
+
+
+def test_flags_are_dropped_for_a_table_that_lacks_them(ctl, new_table, tmp_path):
+    table = new_table(fields=BARE)
+    ctl("import", table.name, save(tmp_path, 1, 2))
+    assert_holds(table, [1, 2])
+
+
+def test_flags_are_derived_for_a_table_that_has_them_and_dtypes_converted(ctl, new_table):
+    vector = ("float64", (1,))
+    flags = dict.fromkeys(steps.FLAGS, ("uint8", ()))
+    table = new_table(fields={"observation": vector, "action": vector, "reward": SCALAR} | flags)
+    ctl("import", table.name, FIXTURES / "minari/flat-v0")
+    assert_holds(table, range(1, 12))
+    for episode in table.episodes():
+        for flag in flags:
+            np.testing.assert_array_equal(episode[flag], getattr(episode, flag))
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        (BARE | {"image": SCALAR}, '"image" is float32[] in the table and missing in'),
+        (BARE | {"action": ("int8", (2,))}, '"action" is int8[2] in the table and float32[] in'),
+        ({"observation": SCALAR, "action": SCALAR}, "leave it out with --without"),
+    ],
+)
+def test_files_that_do_not_fit_the_table_are_refused(ctl, new_table, tmp_path, fields, message):
+    table = new_table(fields=fields)
+    assert message in ctl("import", table.name, save(tmp_path, 1), status=1).err
+    assert len(table) == 0
+
+
+def test_an_import_neither_waits_for_a_ratio_nor_earns_credit(ctl, new_table, tmp_path):
+    table = new_table(samples_per_insert=100, tolerance=4)
+    ctl("import", table.name, save(tmp_path, 1, 2, 3))
+    sampler = table.windows(4, 1, prefetch=0, timeout=0.2)
+    with pytest.raises(replayd.TimedOutError, match="samples_per_insert"):
+        list(islice(sampler, 3))
+
+
+def test_a_table_that_is_too_small_says_so(ctl, name, tmp_path):
+    result = ctl("import", name, save(tmp_path, 1, 2, 3), "--capacity", "5e0")
+    assert "room for only 5 steps" in result.err
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_import_says_what_went_in_and_resumes(
+    ctl, table, tmp_path, monkeypatch, number
+):
+    save(tmp_path, 1, 2, 3, 4)
+    extend = replayd.Writer.extend
+
+    def interrupt_the_second(writer, arrays):
+        if arrays["observation"][0] == 200:
+            signal.raise_signal(number)
+        extend(writer, arrays)
+
+    monkeypatch.setattr(replayd.Writer, "extend", interrupt_the_second)
+    out = ctl("import", table.name, tmp_path, status=130).out
+    assert out.startswith("imported 7 steps in 2 episodes")
+    assert out.endswith("episode-3.npz, repeat the command with --resume 2\n")
+    assert_holds(table, [1, 2])
+    ctl("import", table.name, tmp_path, "--resume", 2)
+    assert_holds(table, [1, 2, 3, 4])
+
+
+def test_a_second_interrupt_ends_a_wait_for_room(server, new_table, tmp_path):
+    table = new_table(capacity=9, when_full="wait")
+    words = "--endpoint", server.endpoint, "import", table.name, save(tmp_path, 1, 2, 3)
+    with replayctl(*words) as process:
+        wait_until(lambda: len(table) == 9 or process.poll() is not None)
+        process.send_signal(signal.SIGINT)
+        assert "interrupt again" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        out, _ = process.communicate()
+    assert process.returncode == 130
+    assert re.match(r"imported 7 steps .*\n.* a beginning of .*episode-3.npz\n.*--resume 2\n", out)
+
+
+def test_steps_that_the_server_never_confirmed_are_not_claimed(ctl, table, tmp_path, monkeypatch):
+    monkeypatch.setattr(importer, "_FLUSH_SECONDS", 0)
+    end_episode = replayd.Writer.end_episode
+
+    def drop_before_the_third_ends(writer, ending, final):
+        if final["observation"] == 303:
+            table.drop()
+        end_episode(writer, ending, final=final)
+
+    monkeypatch.setattr(replayd.Writer, "end_episode", drop_before_the_third_ends)
+    out = ctl("import", table.name, save(tmp_path, 1, 2, 3), status=1).out
+    assert out.startswith("imported 7 steps in 2 episodes")
+    assert "the server did not confirm" in out
+
+
+def test_an_episode_goes_in_and_out_without_being_held_whole(ctl, imported, tmp_path, monkeypatch):
+    monkeypatch.setattr(steps, "PIECE_BYTES", 2**18)
+    image = np.broadcast_to(np.arange(2000, dtype=np.uint16)[:, None], (2000, 4096))
+    np.savez(tmp_path / "long.npz", image=image, is_last=np.arange(2000) == 1999)
+    tracemalloc.start()
+    try:
+        table = imported(tmp_path / "long.npz", "--compression", "fast")
+        ctl("export", table.name, tmp_path / "out")
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < image.nbytes / 4
+    np.testing.assert_array_equal(np.load(tmp_path / "out/episode-000000.npz")["image"], image)
