@@ -15,3 +15,15 @@ set(pkgconfig_dir ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
 file(RELATIVE_PATH pkgconfig_to_include ${pkgconfig_dir} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
 configure_file(cmake/replayd.pc.in replayd.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/replayd.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+install(DIRECTORY packaging/man/ TYPE MAN)
+install(FILES LICENSE TYPE DOC)
+
+# A unit needs an absolute path, and `cmake --install --prefix` gives that only as it runs.
+set(unit ${PROJECT_BINARY_DIR}/replayd@.service)
+install(CODE "
+  set(prefix \"\${CMAKE_INSTALL_PREFIX}/\")
+  cmake_path(ABSOLUTE_PATH prefix)
+  cmake_path(APPEND prefix [[${CMAKE_INSTALL_BINDIR}]] OUTPUT_VARIABLE installed_bindir)
+  configure_file([[${PROJECT_SOURCE_DIR}/packaging/replayd@.service.in]] [[${unit}]] @ONLY)")
+install(FILES ${unit} DESTINATION lib/systemd/system)

@@ -58,7 +58,7 @@ c_lint() {
     need_packages clang-format clang-tidy git
     c_configure build
     say "checking the C code"
-    git ls-files -z '*.c' '*.h' | xargs -0 clang-format --dry-run --Werror
+    git ls-files -z '*.c' '*.cpp' '*.h' | xargs -0 clang-format --dry-run --Werror
     sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build/compile_commands.json | sort -u |
         xargs -d '\n' -n 4 -P "$(nproc)" clang-tidy --quiet -p build 2>&1 |
         { grep -v 'warnings\? generated' || true; }
@@ -93,26 +93,53 @@ c_demo() (
     c_stop_server
 )
 
-# Builds the smallest actor against an install, through pkg-config and through CMake, and runs it.
+# Installs in a temporary folder, and uses all that is there, away from the checkout.
 c_check_install() (
     c_build build
+    need_packages g++ abigail-tools man-db systemd
     prefix=$(mktemp -d)
     trap 'rm -rf "$prefix"' EXIT
     say "using the C package from $prefix"
     cmake --install build --prefix "$prefix" >/dev/null
     library=$(find "$prefix" -name libreplayd.so)
-    if nm -D --defined-only "$library" | grep -v ' replayd_'; then
+    c_check_interface "$library"
+
+    checkout=$PWD
+    cd "$prefix" || exit
+    export MANPATH=$prefix/share/man
+    for page in replayd replayd-bench replayctl libreplayd; do
+        c_expect_silence man --warnings --troff-device=utf8 "$page"
+    done
+    c_expect_silence systemd-analyze verify "$prefix/lib/systemd/system/replayd@trainer.service"
+
+    export PKG_CONFIG_PATH=${library%/*}/pkgconfig
+    read -ra flags < <(pkg-config --cflags --libs replayd)
+    cc "$checkout/examples/minimal_actor.c" -o actor "${flags[@]}"
+    cmake -S "$checkout/tests/consumer" -B consumer -G Ninja -DCMAKE_PREFIX_PATH="$prefix" >/dev/null
+    cmake --build consumer
+    c_start_server bin/replayd
+    LD_LIBRARY_PATH=${library%/*} ./actor
+    consumer/actor
+    consumer/learner
+    c_stop_server
+    bin/replayd-bench run "$checkout/bench/episodes/atari" --steps 2000 --seconds 0.2
+)
+
+c_check_interface() {
+    if nm -D --defined-only "$1" | grep -v ' replayd_'; then
         say "the library exports more than replayd_*"
         exit 1
     fi
-    export PKG_CONFIG_PATH=${library%/*}/pkgconfig
-    read -ra flags < <(pkg-config --cflags --libs replayd)
-    cc examples/minimal_actor.c -o "$prefix/actor" "${flags[@]}"
-    cmake -S tests/consumer -B "$prefix/consumer" -G Ninja -DCMAKE_PREFIX_PATH="$prefix" >/dev/null
-    cmake --build "$prefix/consumer"
-    c_start_server "$prefix/bin/replayd"
-    LD_LIBRARY_PATH=${library%/*} "$prefix/actor"
-    "$prefix/consumer/actor"
-    c_stop_server
-    "$prefix/bin/replayd-bench" run bench/episodes/atari --steps 2000 --seconds 0.2
-)
+    python_environment test
+    build/python/test/bin/python -m pytest --quiet tests/compat/test_abi.py
+    build/python/test/bin/python tests/compat/abi.py "$1"
+}
+
+# For a checker that exits with 0 even when it complains.
+c_expect_silence() {
+    local complaints
+    if ! complaints=$("$@" 2>&1 >/dev/null) || [[ $complaints ]]; then
+        say "$*: $complaints"
+        exit 1
+    fi
+}

@@ -79,7 +79,10 @@ def main() -> None:
     if arguments.update:
         baseline.write_text(description)
     elif report := breaks(description, baseline):
-        raise SystemExit(f"{report}\nabi.py: this breaks programs that were built for {baseline}")
+        raise SystemExit(
+            f"{report}\nabi.py: this breaks programs that were built for {baseline}; add members "
+            "only at the end of a sized struct (one that was pushed past it shows as deleted)"
+        )
 
 
 if __name__ == "__main__":

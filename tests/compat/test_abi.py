@@ -8,7 +8,7 @@ import pytest
 HEADER = """
     typedef enum order { UNIFORM = 0, FIFO = 1 } order;
     typedef struct array { long rank; } array;
-    typedef struct options { unsigned long size; array field; long a; long b; order order; } options;
+    typedef struct options { long size; array field; long a; long b; order order; } options;
     typedef struct handle handle;
 """
 SOURCE = """
