@@ -1,21 +1,46 @@
 #include "bench/options.h"
 
 #include <getopt.h>
-#include <math.h>
-#include <stdio.h>
-#include <string.h>
 
 #include "base/numbers.h"
 #include "base/text.h"
 
-const char options_usage[] =
+#define ON_NUMBERS "\nNumbers take fractions and exponents: 0.25, 5e6. A GB is 2^30 bytes.\n"
+
+static const char summary[] =
+    "usage: replayd-bench size [PATH...] [FLAGS]   what will fit your RAM and disk, before "
+    "training\n"
+    "       replayd-bench run PATH... [FLAGS]      density, speed and memory, measured at scale\n"
+    "\n"
+    "Each PATH is a .npz episode or a folder of them. Each command has its own --help.\n";
+
+static const char size_usage[] =
+    "usage: replayd-bench size [PATH...] [FLAGS]\n"
+    "\n"
+    "Stores a sample of the .npz episodes in each PATH in a temporary replayd, and says how many\n"
+    "such steps fit. The exit status is 3 if --steps or --batch does not.\n"
+    "\n"
+    "  --steps N         the steps that the table is to hold (default: as many as fit)\n"
+    "  --ram-gb N        the server's RAM budget (default: the server's)\n"
+    "  --disk-gb N       its disk budget (default: the server's)\n"
+    "  --dir PATH        where the store will be, for that disk's room and speed (.)\n"
+    "  --batch BxT       B windows of T steps (16x65)\n"
+    "  --field N:D:S     add a field at its worst case, as in image:uint8:96x96x3; may be "
+    "repeated\n"
+    "  --dreamer SIZE    add DreamerV3's latents: 1m, 12m, 25m, 50m, 100m, 200m or 400m\n"
+    "  --keep-every N    keep latents only at every Nth step (1)\n"
+    "  --seconds N       how long to probe RAM, and then the disk (0.3)\n"
+    "  --json            report as JSON\n" ON_NUMBERS;
+
+static const char run_usage[] =
     "usage: replayd-bench run PATH... [FLAGS]\n"
     "\n"
     "Stores the .npz episodes in each PATH in a temporary replayd, samples them, checks each\n"
     "batch against its source, and reports density, speed and memory.\n"
     "\n"
     "  --ram-gb N        the server's RAM budget (default: the server's)\n"
-    "  --steps N         steps to insert, repeating the episodes as needed (50000)\n"
+    "  --disk-gb N       its disk budget (default: the server's)\n"
+"  --steps N         steps to insert, repeating the episodes as needed (50000)\n"
     "  --batch BxT       B windows of T steps (16x65)\n"
     "  --device cuda:N   deliver batches to this GPU\n"
     "  --json            report as JSON\n"
@@ -24,93 +49,88 @@ const char options_usage[] =
     "  --flush-every N   flush after every N steps\n"
     "  --work-ms N       keep a core busy this long for each batch, as a learner would (0)\n"
     "  --seconds N       how long to time sampling, and then memcpy (3)\n"
-    "  --dir PATH        the folder to put the temporary store in\n"
-    "\n"
-    "Numbers take fractions and exponents: 0.25, 5e6. A GB is 2^30 bytes.\n";
+    "  --dir PATH        the folder to put the temporary store in\n" ON_NUMBERS;
 
-/* Each parser returns NULL, or what it expected instead. */
-
-static const char *parse_count(const char *text, uint64_t *count)
+const char *options_usage(enum command command)
 {
-    double number;
-    if (!text_to_number(text, &number) || number < 1 || number > 1e14 || number != floor(number))
-        return "a whole number from 1 to 1e14";
-    *count = (uint64_t)number;
-    return NULL;
-}
-
-static const char *parse_positive(const char *text, double *number)
-{
-    return text_to_number(text, number) && *number > 0 ? NULL : "a number above 0";
-}
-
-static const char *parse_batch(const char *text, struct options *options)
-{
-    char batch_size[32], length[32], extra;
-    if (sscanf(text, "%31[^x]x%31s%c", batch_size, length, &extra) != 2 ||
-        parse_count(batch_size, &options->batch_size) || parse_count(length, &options->length))
-        return "windows x steps, such as 16x65";
-    return NULL;
-}
-
-static const char *parse_compression(const char *text, replayd_compression *compression)
-{
-    static const char *const names[] = {[REPLAYD_COMPRESSION_AUTO] = "auto",
-                                        [REPLAYD_COMPRESSION_BEST] = "best",
-                                        [REPLAYD_COMPRESSION_FAST] = "fast"};
-    for (*compression = 0; *compression < COUNT_OF(names); ++*compression)
-        if (strcmp(text, names[*compression]) == 0)
-            return NULL;
-    return "best, auto or fast";
+    return command == COMMAND_SIZE ? size_usage : command == COMMAND_RUN ? run_usage : summary;
 }
 
 /* Above any character, which is how getopt reports an unknown short flag. */
 enum flag {
-    RAM_GB = 256,
+    RAM_GB = 256, DISK_GB,
     STEPS,
     BATCH,
-    DEVICE,
+    SECONDS,
+    DIR,
     JSON,
+    FIELD,
+    DREAMER,
+    KEEP_EVERY,
+    DEVICE,
     CAPACITY,
     COMPRESSION,
     FLUSH_EVERY,
     WORK_MS,
-    SECONDS,
-    DIR,
 };
 
-static const struct option flags[] = {
-    {"ram-gb", required_argument, NULL, RAM_GB},
-    {"steps", required_argument, NULL, STEPS},
-    {"batch", required_argument, NULL, BATCH},
+#define SHARED_FLAGS                                                                               \
+    {"ram-gb", required_argument, NULL, RAM_GB}, {"disk-gb", required_argument, NULL, DISK_GB}, {"steps", required_argument, NULL, STEPS},        \
+        {"batch", required_argument, NULL, BATCH}, {"seconds", required_argument, NULL, SECONDS},  \
+        {"dir", required_argument, NULL, DIR}, {"json", no_argument, NULL, JSON},                  \
+    {                                                                                              \
+        "help", no_argument, NULL, 'h'                                                             \
+    }
+
+static const struct option size_flags[] = {
+    SHARED_FLAGS,
+    
+    {"field", required_argument, NULL, FIELD},
+    {"dreamer", required_argument, NULL, DREAMER},
+    {"keep-every", required_argument, NULL, KEEP_EVERY},
+    {0},
+};
+
+static const struct option run_flags[] = {
+    SHARED_FLAGS,
     {"device", required_argument, NULL, DEVICE},
-    {"json", no_argument, NULL, JSON},
     {"capacity", required_argument, NULL, CAPACITY},
     {"compression", required_argument, NULL, COMPRESSION},
     {"flush-every", required_argument, NULL, FLUSH_EVERY},
     {"work-ms", required_argument, NULL, WORK_MS},
-    {"seconds", required_argument, NULL, SECONDS},
-    {"dir", required_argument, NULL, DIR},
-    {"help", no_argument, NULL, 'h'},
     {0},
 };
 
-static const char *parse_flag(int flag, const char *text, struct options *options)
+/* Returns NULL, or what it expected instead. */
+static const char *parse_flag(int flag, char *text, struct options *options)
 {
-    double number;
     switch (flag) {
     case RAM_GB:
-        options->ram_gb = text;
-        return parse_positive(text, &number);
-    case STEPS:
+        return parse_budget(text, &options->ram_gb);
+    case DISK_GB: return parse_budget(text, &options->disk_gb);
+case STEPS:
         return parse_count(text, &options->steps);
     case BATCH:
-        return parse_batch(text, options);
-    case DEVICE:
-        options->device = text;
-        return NULL;
+        return parse_batch(text, &options->batch_size, &options->length);
+    case SECONDS:
+        return parse_positive(text, &options->seconds);
+    case DIR:
+        options->dir = text;
+        return *text ? NULL : "a folder";
     case JSON:
         options->json = true;
+        return NULL;
+    
+    case FIELD:
+        return options->field_count < OPTIONS_MAX_FIELDS
+                   ? parse_field(text, &options->fields[options->field_count++])
+                   : "fewer of them";
+    case DREAMER:
+        return parse_dreamer(text, &options->dreamer);
+    case KEEP_EVERY:
+        return parse_count(text, &options->keep_every);
+    case DEVICE:
+        options->device = text;
         return NULL;
     case CAPACITY:
         return parse_count(text, &options->capacity);
@@ -122,26 +142,24 @@ static const char *parse_flag(int flag, const char *text, struct options *option
         return text_to_number(text, &options->work_ms) && options->work_ms >= 0
                    ? NULL
                    : "a number, 0 or more";
-    case SECONDS:
-        return parse_positive(text, &options->seconds);
-    case DIR:
-        options->dir = text;
-        return *text ? NULL : "a folder";
     default:
         options->help = true;
         return NULL;
     }
 }
 
-replayd_status options_parse(int count, char **arguments, struct options *options,
-                             replayd_error *error)
+replayd_status options_parse(enum command command, int count, char **arguments,
+                             struct options *options, replayd_error *error)
 {
-    *options = (struct options){.steps = 50000,
-                                .capacity = REPLAYD_UNLIMITED,
+    bool sizing = command == COMMAND_SIZE;
+    const struct option *flags = sizing ? size_flags : run_flags;
+    *options = (struct options){.steps = sizing ? 0 : 50000,
                                 .batch_size = 16,
                                 .length = 65,
-                                .compression = REPLAYD_COMPRESSION_BEST,
-                                .seconds = 3};
+                                .seconds = sizing ? 0.3 : 3,
+                                .keep_every = 1,
+                                .capacity = REPLAYD_UNLIMITED,
+                                .compression = REPLAYD_COMPRESSION_BEST};
     for (int flag, index = 0; (flag = getopt_long(count, arguments, ":h", flags, &index)) != -1;) {
         if (flag == ':')
             return FAIL(error, REPLAYD_INVALID, "%s needs a value", arguments[optind - 1]);
@@ -155,7 +173,8 @@ replayd_status options_parse(int count, char **arguments, struct options *option
                         expected, optarg);
     }
     options->paths = arguments + optind;
-    if (optind == count && !options->help)
-        return FAIL(error, REPLAYD_INVALID, "name a .npz episode, or a folder of them");
-    return REPLAYD_OK;
+    if (optind < count || options->help || options->field_count > 0 || options->dreamer)
+        return REPLAYD_OK;
+    return FAIL(error, REPLAYD_INVALID, "name a .npz episode, or a folder of them%s",
+                sizing ? ", or describe a step with --field" : "");
 }

@@ -1,27 +1,42 @@
-/* The command line of `replayd-bench run`. */
+/* The command lines of `replayd-bench size` and `replayd-bench run`. */
 #ifndef BENCH_OPTIONS_H
 #define BENCH_OPTIONS_H
 
-#include "base/error.h"
+#include "bench/values.h"
+
+enum command { COMMAND_SIZE = 1, COMMAND_RUN = 2 };
+
+#define OPTIONS_MAX_FIELDS 256
 
 struct options {
-    char *const *paths; /* at least one, then NULL */
-    const char *ram_gb; /* as typed, for the server; NULL: its default */
-    const char *dir;    /* NULL: a temporary folder on a disk */
-    const char *device; /* NULL: the host */
-    uint64_t steps;
+    char *const *paths; /* ends in NULL */
+    const char *dir;    /* NULL unless given */
+    double ram_gb, disk_gb;      /* 0: the server's default */
+    uint64_t steps;     /* for size, 0: as many as fit */
+    uint64_t batch_size, length;
+    double seconds;
+    bool json, help;
+
+    /* size */
+    
+    replayd_array fields[OPTIONS_MAX_FIELDS];
+    size_t field_count;
+    const struct dreamer_size *dreamer; /* NULL unless given */
+    uint64_t keep_every;
+
+    /* run */
+    const char *device;   /* NULL: the host */
     uint64_t capacity;    /* REPLAYD_UNLIMITED unless given */
     uint64_t flush_every; /* 0: only the writer's own flushes */
-    uint64_t batch_size, length;
     replayd_compression compression;
-    double seconds, work_ms;
-    bool json, help;
+    double work_ms;
 };
 
-extern const char options_usage[];
+/* With 0 for `command`, a summary of both. */
+const char *options_usage(enum command command);
 
 /* `arguments[0]` is the command's name. `options` points into them. */
-replayd_status options_parse(int count, char **arguments, struct options *options,
-                             replayd_error *error);
+replayd_status options_parse(enum command command, int count, char **arguments,
+                             struct options *options, replayd_error *error);
 
 #endif

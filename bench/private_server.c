@@ -29,7 +29,7 @@ static void execute_sibling(const char *name, char *const *arguments)
     execv(path.text, arguments);
 }
 
-static _Noreturn void be_server(const struct private_server *server, const char *ram_gb,
+static _Noreturn void be_server(const struct private_server *server, double ram_gb, double disk_gb,
                                 pid_t parent, int output)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -40,8 +40,14 @@ static _Noreturn void be_server(const struct private_server *server, const char 
     dup2(output, STDOUT_FILENO);
 
     struct path store = path_of(server, "store");
-    const char *arguments[] = {"replayd", "--dir", store.text, ram_gb ? "--ram-gb" : NULL,
-                               ram_gb,    NULL};
+    char ram[48], disk[48];
+    snprintf(ram, sizeof ram, "--ram-gb=%.15g", ram_gb);
+    snprintf(disk, sizeof disk, "--disk-gb=%.15g", disk_gb);
+    const char *arguments[6] = {"replayd", "--dir", store.text}, **end = arguments + 3;
+    if (ram_gb > 0)
+        *end++ = ram;
+    if (disk_gb > 0)
+        *end = disk;
     execute_sibling(arguments[0], (char *const *)arguments);
     execvp(arguments[0], (char *const *)arguments);
     fprintf(stderr, "cannot run replayd from beside replayd-bench or from PATH: %s\n",
@@ -65,7 +71,7 @@ static replayd_status wait_until_ready(struct private_server *server, int output
 }
 
 replayd_status private_server_start(struct private_server *server, const char *parent,
-                                    const char *ram_gb, replayd_error *error)
+                                    double ram_gb, double disk_gb, replayd_error *error)
 {
     server->data_file = -1;
     replayd_status status = scratch_create(&server->scratch, parent, error);
@@ -76,7 +82,7 @@ replayd_status private_server_start(struct private_server *server, const char *p
         return FAIL(error, REPLAYD_SYSTEM, "cannot make a pipe: %s", strerror(errno));
     pid_t self = getpid(), child = fork();
     if (child == 0)
-        be_server(server, ram_gb, self, output[1]);
+        be_server(server, ram_gb, disk_gb, self, output[1]);
     if (child < 0)
         status = FAIL(error, REPLAYD_SYSTEM, "cannot start replayd: %s", strerror(errno));
     close(output[1]);
@@ -99,6 +105,23 @@ static siginfo_t peek_at_end(const struct private_server *server, int flags)
 bool private_server_has_ended(const struct private_server *server)
 {
     return server->pid && peek_at_end(server, WNOHANG).si_pid != 0;
+}
+
+/* A client waits for a server that has gone to come back, which this one never will. */
+static bool has_ended(void *server)
+{
+    return private_server_has_ended(server);
+}
+
+replayd_status private_server_connect(const struct private_server *server, replayd_client **client,
+                                      replayd_error *error)
+{
+    replayd_client_options options = REPLAYD_CLIENT_OPTIONS_INIT;
+    options.endpoint = server->endpoint;
+    options.connect_timeout_seconds = options.timeout_seconds;
+    options.interrupted = has_ended;
+    options.interrupted_context = (void *)server;
+    return replayd_client_open(&options, client, error);
 }
 
 replayd_status private_server_explain_end(const struct private_server *server, replayd_error *error)

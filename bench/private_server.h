@@ -12,10 +12,14 @@ struct private_server {
 };
 
 /* Runs the replayd beside this program, or else the one on PATH, and waits until it serves.
- * `server` starts zeroed; `parent` and `ram_gb` may be NULL. Call it before starting threads, and
- * stop the server whatever the result. */
+ * `server` starts zeroed; `parent` may be NULL, and a budget of 0 is the server's default. Call it
+ * while no other thread runs, and stop the server whatever the result. */
 replayd_status private_server_start(struct private_server *server, const char *parent,
-                                    const char *ram_gb, replayd_error *error);
+                                    double ram_gb, double disk_gb, replayd_error *error);
+
+/* A client whose waits end when the server does. */
+replayd_status private_server_connect(const struct private_server *server, replayd_client **client,
+                                      replayd_error *error);
 
 bool private_server_has_ended(const struct private_server *server);
 

@@ -41,13 +41,11 @@ struct service {
     replayd_client *client;
 };
 
-static void service_start(struct service *service, const char *ram_gb)
+static void service_start(struct service *service, double ram_gb)
 {
     *service = (struct service){0};
-    check(private_server_start(&service->server, NULL, ram_gb, &error));
-    replayd_client_options options = REPLAYD_CLIENT_OPTIONS_INIT;
-    options.endpoint = service->server.endpoint;
-    check(replayd_client_open(&options, &service->client, &error));
+    check(private_server_start(&service->server, NULL, ram_gb, 0, &error));
+    check(private_server_connect(&service->server, &service->client, &error));
 }
 
 static void service_stop(struct service *service)
@@ -104,7 +102,7 @@ static void measure_latents(double seconds)
 {
     (void)seconds;
     struct service service;
-    service_start(&service, "0.5");
+    service_start(&service, 0.5);
     replayd_table *table = open_dreamer_table(&service, 1);
     replayd_array steps[3];
     make_dreamer_steps(steps);
@@ -189,7 +187,7 @@ static double disk_write_bytes(pid_t pid)
 static void measure_rewrites(const char *name, double budgets, int64_t keep_every, double seconds)
 {
     struct service service;
-    service_start(&service, "2");
+    service_start(&service, 2);
     struct private_server *server = &service.server;
     struct memory_watch watch;
     check(memory_watch_start(&watch, server->pid, server->data_file, &error));
@@ -358,7 +356,7 @@ static void compare_orders(const char *name, replayd_array observations, int64_t
                            int64_t stack, double seconds)
 {
     struct service service;
-    service_start(&service, "2");
+    service_start(&service, 2);
     replayd_table *table = fill_prioritized(&service, "train", observations, steps);
     compare(name, "prioritized transitions with updates, over uniform", "at least 0.70",
             (struct learner){table, transitions(REPLAYD_ORDER_PRIORITIZED, stack)},
@@ -376,7 +374,7 @@ static void measure_priorities(double seconds)
 static void measure_scale(double seconds)
 {
     struct service service;
-    service_start(&service, "2");
+    service_start(&service, 2);
     replayd_table *small = fill_prioritized(&service, "small", make_vectors(8), 100000);
     replayd_table *large = fill_prioritized(&service, "large", make_vectors(8), 10000000);
     replayd_sampler_options windows = REPLAYD_SAMPLER_OPTIONS_INIT;

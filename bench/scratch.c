@@ -13,19 +13,19 @@
 
 #include "base/numbers.h"
 
-/* A store in a filesystem that is RAM would never be read from a disk, nor leave memory. */
-static bool is_writable_disk(const char *folder)
+bool scratch_suits(const char *folder)
 {
     struct statfs filesystem;
     return access(folder, W_OK | X_OK) == 0 && statfs(folder, &filesystem) == 0 &&
-           filesystem.f_type != TMPFS_MAGIC && filesystem.f_type != RAMFS_MAGIC;
+           filesystem.f_type != TMPFS_MAGIC && filesystem.f_type != RAMFS_MAGIC &&
+           filesystem.f_type != NFS_SUPER_MAGIC;
 }
 
 static const char *default_parent(void)
 {
     const char *const choices[] = {getenv("TMPDIR"), "/var/tmp", "/tmp", "."};
     for (size_t i = 0; i < COUNT_OF(choices); i++)
-        if (choices[i] && is_writable_disk(choices[i]))
+        if (choices[i] && scratch_suits(choices[i]))
             return choices[i];
     return NULL;
 }

@@ -16,8 +16,12 @@ struct scratch {
     int lifeline;
 };
 
+/* Whether `folder` is writable and on a local disk. A store in a filesystem that is RAM would never
+ * be read from a disk, nor leave memory. */
+bool scratch_suits(const char *folder);
+
 /* Makes the folder in `parent`, or if that is NULL in a temporary place that is on a disk. It
- * forks, so call it before starting threads. */
+ * forks, so call it while no other thread runs. */
 replayd_status scratch_create(struct scratch *scratch, const char *parent, replayd_error *error);
 
 /* Returns when the folder is gone; end the children first. Safe in a signal handler. */

@@ -1,4 +1,3 @@
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,23 +8,6 @@
 
 /* A training run's folder can be far larger than RAM, and this much of it is a fair sample. */
 #define ENOUGH_BYTES (2 * GB)
-
-struct description {
-    char text[16 + 21 * REPLAYD_MAX_RANK];
-};
-
-/* "uint8[64,64,3]", "float32[]", or for NULL "missing" */
-static struct description describe(const replayd_array *field)
-{
-    struct description result = {"missing"};
-    if (!field)
-        return result;
-    char *at = result.text + sprintf(result.text, "%s[", replayd_dtype_name(field->dtype));
-    for (int axis = 0; axis < field->rank; axis++)
-        at += sprintf(at, "%s%" PRId64, axis > 0 ? "," : "", field->shape[axis]);
-    sprintf(at, "]");
-    return result;
-}
 
 static void drop_time_axis(struct npz *file)
 {
@@ -44,8 +26,8 @@ static const replayd_array *find(const replayd_array *fields, size_t count, cons
 static replayd_status compare_field(const struct recording *recording, const struct npz *file,
                                     const char *name, replayd_error *error)
 {
-    struct description first = describe(find(recording->fields, recording->field_count, name));
-    struct description second = describe(find(file->arrays, file->count, name));
+    struct field_type first = field_type(find(recording->fields, recording->field_count, name));
+    struct field_type second = field_type(find(file->arrays, file->count, name));
     if (strcmp(first.text, second.text) != 0)
         return FAIL(error, REPLAYD_INVALID, "field \"%s\" is %s in the first and %s in the second",
                     name, first.text, second.text);
@@ -131,47 +113,66 @@ static replayd_status add_file(struct recording *recording, struct npz *file, co
     return status ? status : append_episode(recording, file, error);
 }
 
+/* How far on the next file is, if those still to be taken are to be spread over the `remaining`.
+ * The first files of a run alone would show only what an untrained agent sees. */
+static size_t stride(const struct recording *recording, uint64_t most_bytes, size_t remaining)
+{
+    uint64_t bytes = recording->rows * recording->row_bytes;
+    uint64_t wanted = excess(most_bytes, bytes) / (bytes / recording->episode_count);
+    return wanted == 0 ? remaining + 1 : max_u64(remaining / wanted, 1);
+}
+
 static replayd_status add_files(struct recording *recording, const struct episode_files *files,
-                                FILE *notes, replayd_error *error)
+                                uint64_t most_bytes, FILE *notes, replayd_error *error)
 {
     const char *first_path = NULL;
     replayd_status status = REPLAYD_OK;
-    for (size_t i = 0; !status && i < files->count; i++) {
-        if (recording->rows * recording->row_bytes >= ENOUGH_BYTES) {
-            fprintf(notes, "%s of steps is enough: using the first %zu of %zu files\n",
-                    text_bytes(ENOUGH_BYTES).text, i, files->count);
-            break;
-        }
+    for (size_t i = 0; !status && i < files->count;) {
         const char *path = files->paths[i];
         struct npz file;
         status = npz_read(path, &file, error);
+        if (status)
+            error_format(error, "%s: %s", path, error->message);
         if (status == REPLAYD_NO_MEMORY || (status && files->count == 1))
-            return FAIL(error, status, "%s: %s", path, error->message);
+            return status;
         if (status) {
-            fprintf(notes, "skipping %s: %s\n", path, error->message);
+            fprintf(notes, "skipping %s\n", error->message);
             recording->skipped_files++;
             status = REPLAYD_OK;
+            i++;
             continue;
         }
         first_path = first_path ? first_path : path;
         status = add_file(recording, &file, path, first_path, error);
         npz_free(&file);
+        i += status ? 0 : stride(recording, most_bytes, files->count - i - 1);
     }
+    return status;
+}
+
+replayd_status recording_load_sample(char *const *paths, uint64_t most_bytes, FILE *notes,
+                                     struct recording *recording, replayd_error *error)
+{
+    *recording = (struct recording){0};
+    struct episode_files files;
+    replayd_status status = episode_files_find(paths, &files, error);
+    if (!status)
+        status = add_files(recording, &files, most_bytes, notes, error);
+    if (!status && recording->rows == 0)
+        status = FAIL(error, REPLAYD_INVALID, "none of the %zu files can be used", files.count);
+    size_t opened = recording->episode_count + recording->skipped_files;
+    if (!status && opened < files.count)
+        fprintf(notes, "%s of steps is enough: read %zu of %zu files, spread over all of them\n",
+                text_bytes((double)(recording->rows * recording->row_bytes)).text, opened,
+                files.count);
+    if (!status && recording->skipped_files > 0)
+        fprintf(notes, "skipped %zu of %zu files\n", recording->skipped_files, opened);
+    episode_files_free(&files);
     return status;
 }
 
 replayd_status recording_load(char *const *paths, FILE *notes, struct recording *recording,
                               replayd_error *error)
 {
-    *recording = (struct recording){0};
-    struct episode_files files;
-    replayd_status status = episode_files_find(paths, &files, error);
-    if (!status)
-        status = add_files(recording, &files, notes, error);
-    if (!status && recording->rows == 0)
-        status = FAIL(error, REPLAYD_INVALID, "none of the %zu files can be used", files.count);
-    if (!status && recording->skipped_files > 0)
-        fprintf(notes, "skipped %zu of %zu files\n", recording->skipped_files, files.count);
-    episode_files_free(&files);
-    return status;
+    return recording_load_sample(paths, ENOUGH_BYTES, notes, recording, error);
 }

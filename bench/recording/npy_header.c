@@ -89,7 +89,8 @@ static replayd_dtype dtype_of(const char *code)
         [REPLAYD_BOOL] = "b1",    [REPLAYD_UINT8] = "u1",   [REPLAYD_UINT16] = "u2",
         [REPLAYD_UINT32] = "u4",  [REPLAYD_UINT64] = "u8",  [REPLAYD_INT8] = "i1",
         [REPLAYD_INT16] = "i2",   [REPLAYD_INT32] = "i4",   [REPLAYD_INT64] = "i8",
-        [REPLAYD_FLOAT16] = "f2", [REPLAYD_FLOAT32] = "f4", [REPLAYD_FLOAT64] = "f8"};
+        [REPLAYD_FLOAT16] = "f2", [REPLAYD_FLOAT32] = "f4", [REPLAYD_FLOAT64] = "f8",
+        [REPLAYD_BFLOAT16] = "V2" /* NumPy saves that of ml_dtypes as two bytes of no type */};
     for (size_t dtype = REPLAYD_BOOL; dtype < COUNT_OF(codes); dtype++)
         if (strcmp(code, codes[dtype]) == 0)
             return (replayd_dtype)dtype;
@@ -106,6 +107,10 @@ static const char *kind_name(char kind)
 
 static bool take_dtype(struct cursor *text, struct npy_header *header)
 {
+    if (take(text, "[('bfloat16', '<u2')]")) { /* as `replayctl export` has it */
+        header->dtype = REPLAYD_BFLOAT16;
+        return true;
+    }
     if (take(text, "[")) {
         snprintf(header->dtype_name, sizeof header->dtype_name, "structured");
         return skip_rest_of_list(text);

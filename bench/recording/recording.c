@@ -1,5 +1,6 @@
 #include "bench/recording/recording.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -20,6 +21,18 @@ size_t field_bytes(const replayd_array *field)
     for (int axis = 0; axis < field->rank; axis++)
         bytes *= (size_t)field->shape[axis];
     return bytes;
+}
+
+struct field_type field_type(const replayd_array *field)
+{
+    struct field_type result = {"missing"};
+    if (!field)
+        return result;
+    char *at = result.text + sprintf(result.text, "%s[", replayd_dtype_name(field->dtype));
+    for (int axis = 0; axis < field->rank; axis++)
+        at += sprintf(at, "%s%" PRId64, axis > 0 ? "," : "", field->shape[axis]);
+    sprintf(at, "]");
+    return result;
 }
 
 const void *field_row(const replayd_array *field, uint64_t row)

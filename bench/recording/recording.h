@@ -25,15 +25,27 @@ struct recording {
     size_t skipped_files;
 };
 
-/* Loads the .npz files in and under `paths`, which ends in NULL. Of several files, one that cannot
- * be used is skipped and named in `notes`. Free `recording` whatever the result. */
+/* Loads the .npz files in and under `paths`, which ends in NULL, or a sample of 2 GB. Of several
+ * files, one that cannot be used is skipped and named in `notes`. Free `recording` whatever the
+ * result. */
 replayd_status recording_load(char *const *paths, FILE *notes, struct recording *recording,
                               replayd_error *error);
+
+/* The same, but of more than about `most_bytes` it takes files spread evenly over all of them. */
+replayd_status recording_load_sample(char *const *paths, uint64_t most_bytes, FILE *notes,
+                                     struct recording *recording, replayd_error *error);
 
 void recording_free(struct recording *recording);
 
 /* The bytes that `field` takes in one row. */
 size_t field_bytes(const replayd_array *field);
+
+struct field_type {
+    char text[16 + 21 * REPLAYD_MAX_RANK];
+};
+
+/* "uint8[64,64,3]", "float32[]", or for NULL "missing" */
+struct field_type field_type(const replayd_array *field);
 
 const void *field_row(const replayd_array *field, uint64_t row);
 

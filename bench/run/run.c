@@ -6,26 +6,15 @@
 #include "base/numbers.h"
 #include "bench/kernel_figures.h"
 
-/* A client waits for a server that has gone to come back, which this one never will. */
-static bool server_has_ended(void *server)
-{
-    return private_server_has_ended(server);
-}
-
 static replayd_status open_table(struct run *run, replayd_error *error)
 {
-    replayd_client_options client_options = REPLAYD_CLIENT_OPTIONS_INIT;
-    client_options.endpoint = run->server->endpoint;
-    client_options.connect_timeout_seconds = client_options.timeout_seconds;
-    client_options.interrupted = server_has_ended;
-    client_options.interrupted_context = (void *)run->server;
     replayd_table_options table_options = REPLAYD_TABLE_OPTIONS_INIT;
     table_options.fields = run->recording->fields;
     table_options.field_count = run->recording->field_count;
     table_options.capacity = (int64_t)run->options->capacity;
 
     replayd_client *client;
-    replayd_status status = replayd_client_open(&client_options, &client, error);
+    replayd_status status = private_server_connect(run->server, &client, error);
     if (!status)
         status = replayd_table_open(client, "bench", &table_options, &run->table, error);
     replayd_client_close(client);
@@ -88,7 +77,7 @@ static replayd_status measure_store(struct run *run, replayd_error *error)
     if (!status && report->stats.items != (int64_t)run->items)
         return FAIL(error, REPLAYD_FULL,
                     "the table holds %" PRId64 " steps, not %" PRIu64 "; if the disk or the RAM "
-                    "budget has no room for them, lower --steps, or change --dir or --ram-gb",
+                    "budget has no room for them, lower --steps, or change --disk-gb or --ram-gb",
                     report->stats.items, run->items);
     return status;
 }

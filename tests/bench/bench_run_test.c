@@ -109,7 +109,7 @@ TEST(bad_flags_are_named)
         {"--steps=0", "--steps: expected a whole number from 1 to 1e14, got \"0\""},
         {"--steps=1.5", "--steps: expected a whole number"},
         {"--capacity=1e30", "--capacity: expected a whole number"},
-        {"--ram-gb=8GB", "--ram-gb: expected a number above 0, got \"8GB\""},
+        {"--ram-gb=8GB", "--ram-gb: expected a number of GB above 0"},
         {"--seconds=nan", "--seconds: expected a number above 0"},
         {"--work-ms=-1", "--work-ms: expected a number, 0 or more"},
         {"--batch=16", "--batch: expected windows x steps"},
@@ -117,6 +117,7 @@ TEST(bad_flags_are_named)
         {"--batch=16x65x2", "--batch: expected windows x steps"},
         {"--compression=zstd", "--compression: expected best, auto or fast"},
         {"--steps", "--steps needs a value"},
+        {"--dreamer=1m", "unknown flag --dreamer"},
         {"--stepz", "unknown flag --stepz"},
         {"-xy", "unknown flag -x"},
     };

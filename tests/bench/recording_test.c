@@ -7,15 +7,20 @@
 static struct recording recording;
 static char notes[4096];
 
-static replayd_status load(const char *path)
+static replayd_status load_sample(const char *path, uint64_t most_bytes)
 {
     recording_free(&recording);
     notes[0] = '\0';
     FILE *stream = fmemopen(notes, sizeof notes, "w");
     replayd_status status =
-        recording_load((char *[]){(char *)path, NULL}, stream, &recording, &test_error);
+        recording_load_sample((char *[]){(char *)path, NULL}, most_bytes, stream, &recording, &test_error);
     fclose(stream);
     return status;
+}
+
+static replayd_status load(const char *path)
+{
+    return load_sample(path, UINT64_MAX);
 }
 
 /* Two rows of the field "number". */
@@ -84,6 +89,31 @@ TEST(damaged_files_among_good_ones_are_named_skipped_and_counted)
     assert_contains(notes, "skipped 2 of 3 files\n");
 }
 
+TEST(a_sample_is_spread_over_all_the_files_and_passes_over_a_torn_one)
+{
+    const char *folder = test_folder();
+    for (uint8_t number = 0; number < 13; number++) {
+        char name[16];
+        snprintf(name, sizeof name, "%d.npz", number);
+        write_numbered(folder, name, number);
+    }
+    write_file(path_in(folder, "4.npz").text, "", 0);
+    assert_ok(load_sample(folder, 8));
+    assert_int_equal(recording.rows, 8);
+    assert_memory_equal(recording.fields[0].data, "\0\0\5\5\10\10\14\14", 8);
+    assert_contains(notes, "read 5 of 13 files");
+    assert_contains(notes, "skipped 1 of 5 files\n");
+}
+
+TEST(a_skipped_files_name_cannot_steer_the_terminal)
+{
+    const char *folder = test_folder();
+    write_numbered(folder, "good.npz", 1);
+    write_file(path_in(folder, "\033[2Jé.npz").text, "torn", 4);
+    assert_ok(load(folder));
+    assert_contains(notes, "/?[2Jé.npz: ");
+}
+
 TEST(having_no_usable_file_is_a_failure)
 {
     const char *folder = test_folder();
@@ -120,7 +150,9 @@ int main(void)
         cmocka_unit_test(a_file_that_is_named_is_read_whatever_its_suffix),
         cmocka_unit_test(the_last_row_says_how_an_episode_ended),
         cmocka_unit_test(damaged_files_among_good_ones_are_named_skipped_and_counted),
-        cmocka_unit_test(having_no_usable_file_is_a_failure),
+        cmocka_unit_test(a_sample_is_spread_over_all_the_files_and_passes_over_a_torn_one),
+cmocka_unit_test(a_skipped_files_name_cannot_steer_the_terminal),
+cmocka_unit_test(having_no_usable_file_is_a_failure),
         cmocka_unit_test(differing_schemas_name_both_files_and_the_field),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -23,6 +23,7 @@ from replayd._sampler import Sampler
 from replayd._sampling import SamplerOptions
 from replayd._server import Server
 from replayd._settings import Limits
+from replayd._size import size
 from replayd._table import Table
 from replayd._writer import Writer
 
@@ -49,6 +50,7 @@ __all__ = [
     "Writer",
     "connect",
     "keygen",
+    "size",
 ]
 
 # Tracebacks and pickles then use the public names, which stay when private modules move.

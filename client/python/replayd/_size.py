@@ -1,0 +1,156 @@
+"""`replayd-bench size` for steps and environments, which are first saved as its episode files."""
+
+import itertools
+import json
+import logging
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Mapping, Sized
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from replayd import _arguments, _dtypes, _programs, _schema
+from replayd._client import connect
+from replayd._errors import Error, InvalidError
+from replayd._server import Server
+from replayd._table import Table
+
+_FAILURE = "replayd-bench: "
+_USAGE_STATUS = 2
+
+_log = logging.getLogger("replayd")
+
+
+class _Estimate(dict[str, Any]):
+    """Shows as the report that the program prints."""
+
+    def __repr__(self) -> str:
+        return str(self["text"]).rstrip()
+
+
+def size(
+    source: Any = None,
+    *,
+    steps: float | None = None,
+    ram_gb: float | None = None,
+    disk_gb: float | None = None,
+    dir: str | os.PathLike[str] | None = None,
+    batch: tuple[int, int] = (16, 65),
+    fields: Mapping[str, Any] | None = None,
+    dreamer: str | None = None,
+    keep_every: int | None = None,
+    seconds: float | None = None,
+    sample_steps: int = 2000,
+) -> dict[str, Any]:
+    """What will fit: the keys of `replayd-bench size --json`, in a dict that prints as its report.
+
+    A plan that does not fit is no error: see "fits". A model's own GPU memory is not counted.
+
+    Args:
+        source: Steps as `Writer.append` takes them, or one dict of them as `Writer.extend` does;
+            a Gymnasium environment, which is reset and given random actions; or the path of
+            `.npz` episodes.
+        steps: That the table is to hold. By default as many as fit.
+        ram_gb: The server's RAM budget. By default the server's own.
+        disk_gb: Its disk budget, likewise.
+        dir: Where the store will be, for that disk's room and speed.
+        batch: The windows in a batch, and their length.
+        fields: More fields, at their worst case, as `{name: (dtype, shape)}`.
+        dreamer: A size of DreamerV3, such as "200m", whose latents to add.
+        keep_every: Keep latents only at every so many steps.
+        seconds: How long to probe RAM, and then the disk.
+        sample_steps: How many to take from an environment, or from steps that have no `len`.
+    """
+    given = {
+        "--steps": steps,
+        "--ram-gb": ram_gb,
+        "--disk-gb": disk_gb,
+        "--dir": None if dir is None else os.fspath(dir),
+        "--batch": _shape(batch),
+        "--dreamer": dreamer,
+        "--keep-every": keep_every,
+        "--seconds": seconds,
+    }
+    flags = [f"{flag}={value}" for flag, value in given.items() if value is not None]
+    for name, code, shape in _schema.declare(fields or {}):
+        flags.append(f"--field={name}:{_dtypes.name(_dtypes.from_code(code))}:{_shape(shape)}")
+    if source is None:
+        return _run(flags)
+    if isinstance(source, str | os.PathLike):
+        return _run([*flags, "--", os.fspath(source)])
+    _run_to_check = [*flags, "--help"]
+    with tempfile.TemporaryDirectory(prefix="replayd-size-") as folder:
+        _save(source, _arguments.whole("sample_steps", sample_steps), Path(folder))
+        return _run([*flags, "--", folder])
+
+
+def _shape(sizes: Any) -> str:
+    return "x".join(map(str, sizes)) if isinstance(sizes, tuple | list) else str(sizes)
+
+
+def _run(arguments: list[str]) -> _Estimate:
+    command = [str(_programs.path("replayd-bench")), "size", "--json", *arguments]
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
+    cause = f"replayd-bench ended with status {result.returncode}"
+    for line in result.stderr.decode(errors="replace").splitlines():
+        if line.startswith(_FAILURE):
+            cause = line.removeprefix(_FAILURE).removesuffix("; see --help")
+        else:
+            _log.warning("%s", line)
+    if not result.stdout:
+        raise (InvalidError if result.returncode == _USAGE_STATUS else Error)(cause)
+    return _Estimate(json.loads(result.stdout))
+
+
+def _save(source: Any, sample_steps: int, folder: Path) -> None:
+    """By way of a table, so that the fields get the names and dtypes that training would give."""
+    with Server() as server, connect(server.endpoint) as client:
+        table = client.table("sample")
+        if _is_environment(source):
+            _play(source, sample_steps, table)
+        else:
+            _write(source, sample_steps, table)
+        if not len(table):
+            raise InvalidError("there are no steps to size")
+        for number, episode in enumerate(table.episodes()):
+            save(folder / f"{number}.npz", episode)
+
+
+def _is_environment(source: Any) -> bool:
+    # If Gymnasium has not been imported, this is nothing of its own.
+    gymnasium = sys.modules.get("gymnasium")
+    return gymnasium is not None and isinstance(source, gymnasium.Env | gymnasium.vector.VectorEnv)
+
+
+def _play(env: Any, steps: int, table: Table) -> None:
+    from replayd.gymnasium import RecordEpisodes, RecordVectorEpisodes
+
+    is_vector = hasattr(env, "num_envs")
+    recorded: Any = (RecordVectorEpisodes if is_vector else RecordEpisodes)(env, table)
+    with recorded.writer:  # closing the wrapper would close the caller's environment
+        recorded.reset()
+        for _ in range(0, steps, env.num_envs if is_vector else 1):
+            _, _, terminated, truncated, _ = recorded.step(env.action_space.sample())
+            if not is_vector and (terminated or truncated):
+                recorded.reset()
+        recorded.reset()  # which ends the open episodes
+
+
+def _write(source: Any, sample_steps: int, table: Table) -> None:
+    if not isinstance(source, Iterable):
+        raise InvalidError(
+            f"expected steps, a Gymnasium environment or a path, got {type(source).__name__}"
+        )
+    with table.writer(compression="fast") as writer:
+        if isinstance(source, Mapping):
+            writer.extend(source)
+        else:
+            for step in itertools.islice(source, None if isinstance(source, Sized) else sample_steps):
+                writer.append(step)
+        writer.flush()
+        if len(table):
+            writer.end_episode("truncated")
