@@ -40,7 +40,7 @@ static const char run_usage[] =
     "\n"
     "  --ram-gb N        the server's RAM budget (default: the server's)\n"
     "  --disk-gb N       its disk budget (default: the server's)\n"
-"  --steps N         steps to insert, repeating the episodes as needed (50000)\n"
+    "  --steps N         steps to insert, repeating the episodes as needed (50000)\n"
     "  --batch BxT       B windows of T steps (16x65)\n"
     "  --device cuda:N   deliver batches to this GPU\n"
     "  --json            report as JSON\n"
@@ -58,7 +58,8 @@ const char *options_usage(enum command command)
 
 /* Above any character, which is how getopt reports an unknown short flag. */
 enum flag {
-    RAM_GB = 256, DISK_GB,
+    RAM_GB = 256,
+    DISK_GB,
     STEPS,
     BATCH,
     SECONDS,
@@ -75,16 +76,17 @@ enum flag {
 };
 
 #define SHARED_FLAGS                                                                               \
-    {"ram-gb", required_argument, NULL, RAM_GB}, {"disk-gb", required_argument, NULL, DISK_GB}, {"steps", required_argument, NULL, STEPS},        \
-        {"batch", required_argument, NULL, BATCH}, {"seconds", required_argument, NULL, SECONDS},  \
-        {"dir", required_argument, NULL, DIR}, {"json", no_argument, NULL, JSON},                  \
+    {"ram-gb", required_argument, NULL, RAM_GB}, {"disk-gb", required_argument, NULL, DISK_GB},    \
+        {"steps", required_argument, NULL, STEPS}, {"batch", required_argument, NULL, BATCH},      \
+        {"seconds", required_argument, NULL, SECONDS}, {"dir", required_argument, NULL, DIR},      \
+        {"json", no_argument, NULL, JSON},                                                         \
     {                                                                                              \
         "help", no_argument, NULL, 'h'                                                             \
     }
 
 static const struct option size_flags[] = {
     SHARED_FLAGS,
-    
+
     {"field", required_argument, NULL, FIELD},
     {"dreamer", required_argument, NULL, DREAMER},
     {"keep-every", required_argument, NULL, KEEP_EVERY},
@@ -107,8 +109,9 @@ static const char *parse_flag(int flag, char *text, struct options *options)
     switch (flag) {
     case RAM_GB:
         return parse_budget(text, &options->ram_gb);
-    case DISK_GB: return parse_budget(text, &options->disk_gb);
-case STEPS:
+    case DISK_GB:
+        return parse_budget(text, &options->disk_gb);
+    case STEPS:
         return parse_count(text, &options->steps);
     case BATCH:
         return parse_batch(text, &options->batch_size, &options->length);
@@ -120,7 +123,7 @@ case STEPS:
     case JSON:
         options->json = true;
         return NULL;
-    
+
     case FIELD:
         return options->field_count < OPTIONS_MAX_FIELDS
                    ? parse_field(text, &options->fields[options->field_count++])

@@ -9,16 +9,16 @@ enum command { COMMAND_SIZE = 1, COMMAND_RUN = 2 };
 #define OPTIONS_MAX_FIELDS 256
 
 struct options {
-    char *const *paths; /* ends in NULL */
-    const char *dir;    /* NULL unless given */
-    double ram_gb, disk_gb;      /* 0: the server's default */
-    uint64_t steps;     /* for size, 0: as many as fit */
+    char *const *paths;     /* ends in NULL */
+    const char *dir;        /* NULL unless given */
+    double ram_gb, disk_gb; /* 0: the server's default */
+    uint64_t steps;         /* for size, 0: as many as fit */
     uint64_t batch_size, length;
     double seconds;
     bool json, help;
 
     /* size */
-    
+
     replayd_array fields[OPTIONS_MAX_FIELDS];
     size_t field_count;
     const struct dreamer_size *dreamer; /* NULL unless given */

@@ -42,6 +42,21 @@ static replayd_status open_table(struct bench *bench, const char *name, replayd_
     return replayd_table_open(bench->client, name, &options, &bench->table, error);
 }
 
+/* The index grows at the first draw, by a view of what can be drawn. */
+static replayd_status draw_once(const struct bench *bench, replayd_error *error)
+{
+    replayd_sampler_options options = REPLAYD_SAMPLER_OPTIONS_INIT;
+    options.prefetch = 0;
+    replayd_sampler *sampler;
+    replayd_batch *batch = NULL;
+    replayd_status status = replayd_sampler_open(bench->table, &options, &sampler, error);
+    if (!status)
+        status = replayd_sampler_next(sampler, NULL, &batch, error);
+    replayd_batch_release(batch, NULL);
+    replayd_sampler_close(sampler);
+    return status;
+}
+
 static replayd_status read_cost(const struct bench *bench, struct cost *cost, replayd_error *error)
 {
     replayd_stats stats = {.size = sizeof stats};
@@ -67,7 +82,9 @@ static replayd_status store(struct bench *bench, const char *name, replayd_compr
         status = steps_write(bench->steps, bench->count, writer, name, error);
     replayd_status closed = replayd_writer_close(writer, status ? NULL : error);
     status = status ? status : closed;
-    return status ? status : read_cost(bench, cost, error);
+    if (!status)
+status = draw_once(bench, error);
+return status ? status : read_cost(bench, cost, error);
 }
 
 /* The whole recording, or a whole number of times that, unless there is too much of it. */
@@ -89,7 +106,8 @@ static replayd_status measure_density(struct bench *bench, struct trial *trial,
 {
     const struct steps *steps = bench->steps;
     struct cost pilot;
-    bench->count = (uint64_t)fmin(ceil(PILOT_RAW_BYTES / fmax(steps->raw_bytes, 1)), PILOT_MOST_STEPS);
+    bench->count =
+        (uint64_t)fmin(ceil(PILOT_RAW_BYTES / fmax(steps->raw_bytes, 1)), PILOT_MOST_STEPS);
     replayd_status status = store(bench, "a first look", REPLAYD_COMPRESSION_FAST, &pilot, error);
     if (status)
         return status;

@@ -12,8 +12,8 @@ static replayd_status load_sample(const char *path, uint64_t most_bytes)
     recording_free(&recording);
     notes[0] = '\0';
     FILE *stream = fmemopen(notes, sizeof notes, "w");
-    replayd_status status =
-        recording_load_sample((char *[]){(char *)path, NULL}, most_bytes, stream, &recording, &test_error);
+    replayd_status status = recording_load_sample((char *[]){(char *)path, NULL}, most_bytes,
+                                                  stream, &recording, &test_error);
     fclose(stream);
     return status;
 }
@@ -151,8 +151,8 @@ int main(void)
         cmocka_unit_test(the_last_row_says_how_an_episode_ended),
         cmocka_unit_test(damaged_files_among_good_ones_are_named_skipped_and_counted),
         cmocka_unit_test(a_sample_is_spread_over_all_the_files_and_passes_over_a_torn_one),
-cmocka_unit_test(a_skipped_files_name_cannot_steer_the_terminal),
-cmocka_unit_test(having_no_usable_file_is_a_failure),
+        cmocka_unit_test(a_skipped_files_name_cannot_steer_the_terminal),
+        cmocka_unit_test(having_no_usable_file_is_a_failure),
         cmocka_unit_test(differing_schemas_name_both_files_and_the_field),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

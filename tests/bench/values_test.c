@@ -8,7 +8,7 @@
 
 TEST(a_count_may_be_spelled_as_code_and_reports_spell_it)
 {
-    const char *const spellings[] = {"5000000", "5e6",       "5E+06",    "0.5e7",
+    const char *const spellings[] = {"5000000",   "5e6",       "5E+06",    "0.5e7",
                                      "5000000.0", "5_000_000", "5,000,000"};
     for (size_t i = 0; i < COUNT_OF(spellings); i++) {
         uint64_t count = 0;
@@ -19,7 +19,8 @@ TEST(a_count_may_be_spelled_as_code_and_reports_spell_it)
 
 TEST(a_count_that_could_mean_another_is_refused)
 {
-    const char *const spellings[] = {"5.000", "5.000.000", "1,5", "50,0000", ",500", "5M", "0x10", "1.5", "-1", "0", ""};
+    const char *const spellings[] = {"5.000", "5.000.000", "1,5", "50,0000", ",500", "5M",
+                                     "0x10",  "1.5",       "-1",  "0",       ""};
     for (size_t i = 0; i < COUNT_OF(spellings); i++)
         assert_non_null(parse_count(spellings[i], &(uint64_t){0}));
 }
