@@ -83,8 +83,8 @@ static replayd_status store(struct bench *bench, const char *name, replayd_compr
     replayd_status closed = replayd_writer_close(writer, status ? NULL : error);
     status = status ? status : closed;
     if (!status)
-status = draw_once(bench, error);
-return status ? status : read_cost(bench, cost, error);
+        status = draw_once(bench, error);
+    return status ? status : read_cost(bench, cost, error);
 }
 
 /* The whole recording, or a whole number of times that, unless there is too much of it. */

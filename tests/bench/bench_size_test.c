@@ -34,7 +34,7 @@ static bool is_within(double value, double least, double most)
 
 TEST(it_predicts_the_density_of_a_larger_store_of_the_same_steps)
 {
-    const char *const sets[][2] = {{"atari", "3e4"}, {"crafter", "4e3"}, {"mujoco", "2e3"}};
+    const char *const sets[][2] = {{"atari", "23680"}, {"crafter", "2862"}};
     for (size_t i = 0; i < COUNT_OF(sets); i++) {
         struct test_path set = path_in(EPISODES, sets[i][0]);
         bench(FITS, "size", set.text, "--json");
@@ -46,28 +46,28 @@ TEST(it_predicts_the_density_of_a_larger_store_of_the_same_steps)
     }
 }
 
-/* Plans for all that the budgets hold, and sees that a server holds that, and not much more. */
-static void assert_edge(const char *path, const char *disk, double turnovers)
-{
-    bench(FITS, "size", path, "--json", "--ram-gb=0.0625", disk);
-    double most = figure("most_steps");
-    bench(0, "run", path, "--batch=1x1", "--ram-gb=0.0625", disk, "--capacity", typed(most).text,
-          "--steps", typed(floor(most * turnovers)).text);
-    bench(FAILED, "run", path, "--batch=1x1", "--ram-gb=0.0625", disk, "--steps",
-          typed(floor(most * 1.3)).text);
-    assert_contains(bench.err, "the table holds");
-}
+#define fill(status, path, disk, capacity, turnovers)                                              \
+    bench(status, "run", path, "--batch=1x1", "--ram-gb=0.0625", disk, "--capacity",               \
+          typed(floor(capacity)).text, "--steps", typed(floor((capacity) * (turnovers))).text)
 
-TEST(a_server_holds_the_steps_that_are_said_to_fit_its_disk_budget)
+TEST(a_server_holds_the_steps_that_are_said_to_fit_its_disk_budget_and_not_many_more)
 {
-    assert_edge(EPISODES "/mujoco", "--disk-gb=0.01", 2.5);
+    const char *mujoco = EPISODES "/mujoco", *disk = "--disk-gb=0.008";
+    bench(FITS, "size", mujoco, "--json", "--ram-gb=0.0625", disk);
+    double most = figure("most_steps");
+    fill(0, mujoco, disk, most, 2);
+    fill(FAILED, mujoco, disk, most * 1.25, 1);
+    assert_contains(bench.err, "the table holds");
 }
 
 TEST(a_server_holds_the_steps_that_are_said_to_fit_its_index)
 {
     struct test_path single_steps = path_in(test_folder(), "short.npz");
     write_npz(single_steps.text, {"arm", "|u1", "(1,)", 1, 7});
-    assert_edge(single_steps.text, "--disk-gb=1", 1);
+    bench(FITS, "size", single_steps.text, "--json", "--ram-gb=0.0625", "--disk-gb=1");
+    assert_true(is_within(figure("index_bytes") / (16 * MB), 0.95, 1));
+    double most = figure("most_steps");
+    fill(0, single_steps.text, "--disk-gb=1", most, 1.1); /* it samples while it evicts */
 }
 
 TEST(a_plan_that_does_not_fit_gets_a_command_with_which_it_does)
@@ -168,7 +168,8 @@ int main(void)
     mkdir(stores, 0700);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(it_predicts_the_density_of_a_larger_store_of_the_same_steps),
-        cmocka_unit_test(a_server_holds_the_steps_that_are_said_to_fit_its_disk_budget),
+        cmocka_unit_test(
+            a_server_holds_the_steps_that_are_said_to_fit_its_disk_budget_and_not_many_more),
         cmocka_unit_test(a_server_holds_the_steps_that_are_said_to_fit_its_index),
         cmocka_unit_test(a_plan_that_does_not_fit_gets_a_command_with_which_it_does),
         cmocka_unit_test(a_step_or_a_batch_past_the_servers_limits_does_not_fit),

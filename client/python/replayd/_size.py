@@ -11,11 +11,10 @@ from collections.abc import Iterable, Mapping, Sized
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from replayd import _arguments, _dtypes, _programs, _schema
 from replayd._client import connect
 from replayd._errors import Error, InvalidError
+from replayd._formats import npz
 from replayd._server import Server
 from replayd._table import Table
 
@@ -82,7 +81,6 @@ def size(
         return _run(flags)
     if isinstance(source, str | os.PathLike):
         return _run([*flags, "--", os.fspath(source)])
-    _run_to_check = [*flags, "--help"]
     with tempfile.TemporaryDirectory(prefix="replayd-size-") as folder:
         _save(source, _arguments.whole("sample_steps", sample_steps), Path(folder))
         return _run([*flags, "--", folder])
@@ -117,7 +115,7 @@ def _save(source: Any, sample_steps: int, folder: Path) -> None:
         if not len(table):
             raise InvalidError("there are no steps to size")
         for number, episode in enumerate(table.episodes()):
-            save(folder / f"{number}.npz", episode)
+            npz.write(folder / f"{number}.npz", episode, comment=b"")
 
 
 def _is_environment(source: Any) -> bool:
@@ -149,7 +147,9 @@ def _write(source: Any, sample_steps: int, table: Table) -> None:
         if isinstance(source, Mapping):
             writer.extend(source)
         else:
-            for step in itertools.islice(source, None if isinstance(source, Sized) else sample_steps):
+            for step in itertools.islice(
+                source, None if isinstance(source, Sized) else sample_steps
+            ):
                 writer.append(step)
         writer.flush()
         if len(table):
