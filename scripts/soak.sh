@@ -1,7 +1,8 @@
 # shellcheck shell=bash
 # The long runs behind docs/promises.md. ./dev sources this file, after scripts/c.sh.
 
-SOAK_TESTS=(kill power_loss network bad_clients disk_full disk_errors allocation large_store mixed_load)
+SOAK_TESTS=(kill power_loss network bad_clients garbage disk_full disk_errors allocation
+    large_store mixed_load)
 SOAK_FUZZERS=(request reply chunk npz)
 
 # The same tests as in CI, which take their full sizes from REPLAYD_SOAK. Each run has a new seed.

@@ -5,6 +5,7 @@ add_library(fuzz_no_checksums OBJECT no_checksums.c)
 
 add_library(fuzz_scenes STATIC bare_server.c puppet.c scenes.c)
 target_link_libraries(fuzz_scenes PUBLIC server_net test_steps PRIVATE PkgConfig::zmq)
+target_link_options(fuzz_scenes INTERFACE LINKER:--wrap=random_entropy)
 
 # NAME_fuzz_test replays the seeds. In a build for libFuzzer, NAME_fuzzer searches from them.
 function(fuzz_target name)

@@ -18,7 +18,15 @@ static struct {
     struct request waiting[MOST_WAITING]; /* for a commit, which borrows their bytes */
     uint8_t *bytes[MOST_WAITING];
     size_t waiting_count;
+    uint64_t entropy;
 } server;
+
+/* The linker sends the server's calls here, so that an input can know its tables' ids. */
+uint64_t __wrap_random_entropy(void);
+uint64_t __wrap_random_entropy(void)
+{
+    return ++server.entropy;
+}
 
 static void must(replayd_status status)
 {
@@ -44,6 +52,7 @@ void bare_server_open(void)
 {
     setenv("TMPDIR", "/dev/shm", false); /* where a sync costs nothing */
     server.path = server.path ? server.path : test_folder();
+    server.entropy = 0;
     server.budget = budget_share(LEAST_RAM_BYTES, LEAST_DISK_BYTES);
     must(folder_open(&server.folder, server.path, &test_error));
     open_catalog();
@@ -77,9 +86,11 @@ static void begin(struct request *request)
     const struct handler *handler = request->handler;
     if (handler->names_table)
         request->table = catalog_table(&server.catalog, take_u32(&request->body));
-    if (handler->names_table && (!request->table || request->body.failed))
-        request->status = FAIL(&request->error, REPLAYD_INVALID, "there is no such table");
-    else if (handler->read)
+    request->status =
+        request->body.failed ? request_check_body(request) : request_check_table(request);
+    if (request->status != REPLAYD_OK)
+        return;
+    if (handler->read)
         request->status = handler->read(request, &server.reader, &server.catalog);
     else if (handler->prepare)
         request->status = handler->prepare(request, &server.commit);

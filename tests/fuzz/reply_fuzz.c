@@ -21,21 +21,31 @@ static struct record next_of_its_kind(struct record request)
     return (struct record){request.kind, REPLAYD_INVALID};
 }
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+/* Whether the library was content with the replies. */
+static bool play(struct span input, double timeout_seconds)
 {
     static replayd_client *client; /* connecting costs more than a scene */
-    while (!client)
-        client = puppet_connect(TIMEOUT_SECONDS);
-    struct span in = span_of(data, size);
-    uint8_t choice = take_u8(&in);
+    static double client_timeout_seconds;
+    while (!client || client_timeout_seconds != timeout_seconds) {
+        replayd_client_close(client);
+        client = puppet_connect(client_timeout_seconds = timeout_seconds);
+    }
+    uint8_t choice = take_u8(&input);
     for (size_t kind = 0; kind < COUNT_OF(unread); kind++)
-        unread[kind] = in;
+        unread[kind] = input;
     puppet_follow(next_of_its_kind);
-    if (choice == CONNECTING)
-        replayd_client_close(puppet_connect(TIMEOUT_SECONDS));
-    else
-        scene_play(choice % SCENES, client, TIMEOUT_SECONDS);
+    replayd_client *new_client = choice == CONNECTING ? puppet_connect(timeout_seconds) : NULL;
+    bool content = choice == CONNECTING
+                       ? new_client != NULL
+                       : scene_play(choice % SCENES, client, timeout_seconds) == REPLAYD_OK;
+    replayd_client_close(new_client);
     puppet_follow(NULL);
+    return content;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    play(span_of(data, size), TIMEOUT_SECONDS);
     return 0;
 }
 
@@ -48,6 +58,7 @@ void fuzz_make_seeds(void (*take)(struct span seed))
             record_append(&seed, puppet_welcome());
         else
             scene_record(choice, &requests, &seed);
+        INVARIANT(play(buffer_span(&seed), 60)); /* or it would test only a refusal */
         take(buffer_span(&seed));
         buffer_free(&requests);
         buffer_free(&seed);

@@ -4,12 +4,20 @@
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/scenes.h"
 
+/* Whether none was refused. */
+static bool serve_all(struct span requests)
+{
+    bool served = true;
+    bare_server_open();
+    while (requests.size > 0)
+        served &= bare_server_serve(record_take(&requests)).code == REPLAYD_OK;
+    bare_server_close();
+    return served;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    bare_server_open();
-    for (struct span in = span_of(data, size); in.size > 0;)
-        bare_server_serve(record_take(&in));
-    bare_server_close();
+    serve_all(span_of(data, size));
     return 0;
 }
 
@@ -19,6 +27,7 @@ void fuzz_make_seeds(void (*take)(struct span seed))
         struct buffer requests = {0};
         scene_record(scene, &requests, NULL);
         record_append(&requests, (struct record){KIND_FAREWELL});
+        INVARIANT(serve_all(buffer_span(&requests))); /* or it would test only a refusal */
         take(buffer_span(&requests));
         buffer_free(&requests);
     }

@@ -6,23 +6,26 @@
 #include "tests/fuzz/puppet.h"
 #include "tests/support/steps.h"
 
-enum { STEPS = 7, IMAGE_BYTES = 600, LATENT_FLOATS = 8 };
+enum { STEPS = 7, FIELDS = 3, IMAGE_BYTES = 600, LATENT_FLOATS = 8 };
 
 /* A reply may rightly describe huge steps, which are then not worth the time. */
 #define MOST_BATCH_BYTES ((int64_t)MB)
 
-static double timeout;
+static struct {
+    replayd_client *client;
+    double timeout_seconds;
+} stage;
 
 static replayd_status append(replayd_writer *writer, int number)
 {
     uint8_t image[IMAGE_BYTES] = {(uint8_t)number};
     float latent[LATENT_FLOATS] = {number % 2 ? 1.0F : 0.5F}, reward = (float)number;
-    replayd_array step[] = {{"image", REPLAYD_UINT8, 1, {IMAGE_BYTES}, image},
-                            {"latent", REPLAYD_FLOAT32, 1, {LATENT_FLOATS}, latent},
-                            {"reward", REPLAYD_FLOAT32, .data = &reward}};
+    replayd_array step[FIELDS] = {{"image", REPLAYD_UINT8, 1, {IMAGE_BYTES}, image},
+                                  {"latent", REPLAYD_FLOAT32, 1, {LATENT_FLOATS}, latent},
+                                  {"reward", REPLAYD_FLOAT32, .data = &reward}};
     return number == STEPS - 3
                ? replayd_writer_end_episode(writer, REPLAYD_TERMINATED, step, 1, NULL, &test_error)
-               : replayd_writer_append(writer, step, COUNT_OF(step), NULL, &test_error);
+               : replayd_writer_append(writer, step, FIELDS, NULL, &test_error);
 }
 
 static replayd_status write_steps_in_pieces(replayd_table *table)
@@ -30,7 +33,7 @@ static replayd_status write_steps_in_pieces(replayd_table *table)
     replayd_writer_options options = REPLAYD_WRITER_OPTIONS_INIT;
     options.compression = REPLAYD_COMPRESSION_FAST;
     options.flush_seconds = INFINITY;
-    options.timeout_seconds = timeout;
+    options.timeout_seconds = stage.timeout_seconds;
     replayd_writer *writer;
     replayd_status status = replayd_writer_open(table, &options, &writer, &test_error);
     for (int number = 0; number < STEPS && !status; number++) {
@@ -50,8 +53,24 @@ static replayd_status manage(replayd_table *table)
     if (!status)
         status = write_steps_in_pieces(table);
     if (!status)
-        status = replayd_table_stats(table, &(replayd_stats){sizeof(replayd_stats)}, &test_error);
-    return status ? status : replayd_table_clear(table, &test_error);
+        status = replayd_table_clear(table, &test_error);
+    return status ? status : replayd_table_drop(table, &test_error);
+}
+
+static replayd_status describe(replayd_table *table)
+{
+    replayd_table_options options = REPLAYD_TABLE_OPTIONS_INIT;
+    replayd_stats stats = {sizeof stats};
+    replayd_table_name names[2];
+    replayd_status status = replayd_table_describe(table, &options, &test_error);
+    if (!status)
+        status = replayd_table_stats(table, &stats, &test_error);
+    if (!status)
+        status = replayd_table_field_bytes(table, (int64_t[FIELDS]){0}, FIELDS, &test_error);
+    if (!status)
+        status = replayd_client_stats(stage.client, &stats, &test_error);
+    return status ? status
+                  : replayd_client_tables(stage.client, names, 2, &(size_t){0}, &test_error);
 }
 
 static void read_arrays(const replayd_array *arrays, size_t count)
@@ -79,7 +98,7 @@ static void read_and_release(replayd_batch *batch)
 
 static replayd_status check_size(replayd_table *table, replayd_sampler_options *options)
 {
-    options->timeout_seconds = timeout;
+    options->timeout_seconds = stage.timeout_seconds;
     int64_t host_bytes, device_bytes;
     replayd_status status =
         replayd_sampler_memory(table, options, &host_bytes, &device_bytes, &test_error);
@@ -149,8 +168,10 @@ static replayd_status rewrite(replayd_table *table)
 replayd_status scene_play(enum scene scene, replayd_client *client, double timeout_seconds)
 {
     static replayd_status (*const scenes[SCENES])(replayd_table *) = {
-        write_steps_in_pieces, manage, sample_windows, sample_transitions, consume, rewrite};
-    timeout = timeout_seconds;
+        write_steps_in_pieces, manage,  describe, sample_windows,
+        sample_transitions,    consume, rewrite};
+    stage.client = client;
+    stage.timeout_seconds = timeout_seconds;
     replayd_table_options options = REPLAYD_TABLE_OPTIONS_INIT;
     options.mutable_fields = NAMES("latent");
     options.prioritized = 1;

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <time.h>
 
 #include "tests/support/test.h"
@@ -44,4 +45,11 @@ double process_cpu_seconds(pid_t pid)
     assert_int_equal(clock_getcpuclockid(pid, &clock), 0);
     assert_int_equal(clock_gettime(clock, &used), 0);
     return (double)used.tv_sec + (double)used.tv_nsec * 1e-9;
+}
+
+bool process_has_ended(pid_t child)
+{
+    siginfo_t found = {0};
+    return waitid(P_PID, (id_t)child, &found, WEXITED | WNOHANG | WNOWAIT) != 0 ||
+           found.si_pid != 0;
 }

@@ -1,7 +1,8 @@
-/* What the kernel says that a running process uses. */
+/* What the kernel says of a process. */
 #ifndef TESTS_SUPPORT_PROCESS_H
 #define TESTS_SUPPORT_PROCESS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -11,5 +12,8 @@ int64_t process_descriptors(pid_t pid);
 int64_t process_bytes(pid_t pid, const char *name);
 
 double process_cpu_seconds(pid_t pid);
+
+/* It still has to be waited for. */
+bool process_has_ended(pid_t child);
 
 #endif

@@ -8,13 +8,16 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "tests/support/process.h"
+
 bool test_server_try_start(struct test_server *server, const char *const *flags)
 {
     if (!server->dir)
         server->dir = test_folder();
     if (!server->log_path[0])
         snprintf(server->log_path, sizeof server->log_path, "%s/log", test_folder());
-    const char *arguments[32] = {REPLAYD_PROGRAM, "--dir", server->dir};
+    const char *arguments[32] = {server->program ? server->program : REPLAYD_PROGRAM, "--dir",
+                                 server->dir};
     for (size_t i = 0; flags && flags[i]; i++)
         arguments[3 + i] = flags[i];
 
@@ -36,11 +39,8 @@ bool test_server_try_start(struct test_server *server, const char *const *flags)
     FILE *lines = fdopen(output[0], "r");
     bool ready = fscanf(lines, "replayd ready on %1023[^\n]", server->endpoint) == 1;
     fclose(lines);
-    if (!ready) {
-        int status;
-        assert_int_equal(waitpid(server->pid, &status, 0), server->pid);
-        assert_true(WIFEXITED(status) && WEXITSTATUS(status) != 0);
-    }
+    if (!ready)
+        test_server_wait_for_failure(server);
     return ready;
 }
 
@@ -49,6 +49,15 @@ void test_server_wait(struct test_server *server)
     int status;
     assert_int_equal(waitpid(server->pid, &status, 0), server->pid);
     if (status != 0)
+        fail_msg("replayd ended with status %#x:\n%s", (unsigned)status, test_server_log(server));
+}
+
+void test_server_wait_for_failure(struct test_server *server)
+{
+    int status;
+    assert_int_equal(waitpid(server->pid, &status, 0), server->pid);
+    /* A sanitizer that has found something exits with 1 too. */
+    if (!WIFEXITED(status) || status == 0 || strstr(test_server_log(server), "Sanitizer"))
         fail_msg("replayd ended with status %#x:\n%s", (unsigned)status, test_server_log(server));
 }
 
@@ -83,4 +92,19 @@ replayd_client *test_server_connect(const struct test_server *server)
     replayd_client *client;
     assert_ok(replayd_client_open(&options, &client, &test_error));
     return client;
+}
+
+static bool has_ended(void *server)
+{
+    return process_has_ended(((const struct test_server *)server)->pid);
+}
+
+replayd_status test_server_connect_watchfully(struct test_server *server, replayd_client **client)
+{
+    replayd_client_options options = REPLAYD_CLIENT_OPTIONS_INIT;
+    options.endpoint = server->endpoint;
+    options.connect_timeout_seconds = 30;
+    options.interrupted = has_ended;
+    options.interrupted_context = server;
+    return replayd_client_open(&options, client, &test_error);
 }

@@ -7,7 +7,8 @@
 #include "tests/support/test.h"
 
 struct test_server {
-    const char *dir; /* the store; a new folder if left NULL */
+    const char *dir;     /* the store; a new folder if left NULL */
+    const char *program; /* replayd if left NULL */
     pid_t pid;
     char endpoint[1024];
     char log_path[300];
@@ -24,6 +25,9 @@ bool test_server_try_start(struct test_server *server, const char *const *flags)
 /* Waits for the server to exit, which it must do cleanly. */
 void test_server_wait(struct test_server *server);
 
+/* The same for one that must give up, with a status other than 0. A crash will not do. */
+void test_server_wait_for_failure(struct test_server *server);
+
 void test_server_stop(struct test_server *server); /* SIGTERM, then test_server_wait */
 void test_server_kill(struct test_server *server); /* SIGKILL */
 
@@ -31,5 +35,8 @@ void test_server_kill(struct test_server *server); /* SIGKILL */
 const char *test_server_log(struct test_server *server);
 
 replayd_client *test_server_connect(const struct test_server *server);
+
+/* A client whose waits end, with REPLAYD_INTERRUPTED, if the server does. */
+replayd_status test_server_connect_watchfully(struct test_server *server, replayd_client **client);
 
 #endif

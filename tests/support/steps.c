@@ -293,9 +293,8 @@ void assert_close(double actual, double expected)
         fail_msg("%.9g is not %.9g", actual, expected);
 }
 
-replayd_batch *next_checked(replayd_sampler *sampler)
+void assert_windows_are_whole(const replayd_batch *batch)
 {
-    replayd_batch *batch = next_batch(sampler);
     const int64_t *numbers = batch_numbers(batch);
     const replayd_array *frames = replayd_batch_field(batch, "frame");
     for (size_t i = 0; i < batch_steps(batch); i++) {
@@ -303,6 +302,12 @@ replayd_batch *next_checked(replayd_sampler *sampler)
             assert_int_equal(numbers[i], numbers[i - 1] + 1);
         assert_frame((const uint8_t *)frames->data + i * FRAME_BYTES, numbers[i]);
     }
+}
+
+replayd_batch *next_checked(replayd_sampler *sampler)
+{
+    replayd_batch *batch = next_batch(sampler);
+    assert_windows_are_whole(batch);
     return batch;
 }
 

@@ -102,7 +102,10 @@ void assert_no_batch(replayd_table *table, replayd_sampler_options options, cons
 /* One window, read by id. */
 replayd_batch *rig_read(const struct rig *rig, struct id first, int64_t length);
 
-/* The next batch, checked: each window's numbers are consecutive, and each frame is its step's. */
+/* Each window's numbers are consecutive, and each frame is its step's. */
+void assert_windows_are_whole(const replayd_batch *batch);
+
+/* The next batch, checked like that. */
 replayd_batch *next_checked(replayd_sampler *sampler);
 
 /* The number that starts it. */

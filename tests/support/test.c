@@ -56,10 +56,15 @@ static int remove_entry(const char *path, const struct stat *status, int type, s
     return remove(path);
 }
 
+void test_remove(const char *path)
+{
+    nftw(path, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+}
+
 static void remove_folders(void)
 {
     for (size_t i = 0; i < folder_count; i++)
-        nftw(folders[i], remove_entry, 16, FTW_DEPTH | FTW_PHYS);
+        test_remove(folders[i]);
 }
 
 const char *test_folder(void)

@@ -50,4 +50,7 @@ bool test_is_soak(void);
 /* A new, empty folder, which is removed when the test program ends. */
 const char *test_folder(void);
 
+/* Removes a file, or a folder with all that is in it, if it is there. */
+void test_remove(const char *path);
+
 #endif

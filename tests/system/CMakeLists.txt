@@ -6,4 +6,6 @@ foreach(name bad_input crowd fairness limits mishaps model pacing packing priori
   replayd_test(${name} LINK test_steps LABELS threads)
 endforeach()
 
-target_sources(model_test PRIVATE model.c model_check.c)
+add_library(test_model STATIC model.c model_check.c model_run.c)
+target_link_libraries(test_model PUBLIC test_steps)
+target_link_libraries(model_test PRIVATE test_model)

@@ -1,281 +1,37 @@
 /* Random operations, done to a table and to a plain model of it, leave the two the same. */
 #include <stdlib.h>
 
-#include "base/numbers.h"
 #include "base/random.h"
-#include "tests/system/model_check.h"
+#include "tests/system/model_run.h"
 
-enum { WRITERS = 3, OPERATIONS = 500, LEAST_CAPACITY = 20, MOST_CAPACITY = 200, MOST_IDS = 30 };
+enum { OPERATIONS = 500 };
 
-struct run {
-    struct rig rig;
-    struct model model;
-    struct actor {
-        replayd_writer *writer;
-        int64_t stream;
-    } actors[WRITERS];
-    uint64_t seed, choices;
-};
-
-/* From `least` to `most`. */
-static int64_t choose(struct run *run, int64_t least, int64_t most)
+static void restart(struct model_run *run)
 {
-    uint64_t random = random_at(run->seed, run->choices++);
-    return least + (int64_t)random_below(random, (uint64_t)(most - least + 1));
-}
-
-static struct actor *any_actor(struct run *run)
-{
-    return &run->actors[choose(run, 0, WRITERS - 1)];
-}
-
-/* The last row of the actor's open episode; NULL if it has none. */
-static struct model_row *open_row(struct run *run, const struct actor *actor)
-{
-    struct model_stream *stream = &run->model.streams[actor->stream];
-    return stream->end > 0 && !stream->rows[stream->end - 1].ending ? &stream->rows[stream->end - 1]
-                                                                    : NULL;
-}
-
-static void begin_stream(struct run *run, struct actor *actor)
-{
-    assert_true(run->model.stream_count < MODEL_STREAMS);
-    *actor = (struct actor){rig_writer(&run->rig), run->model.stream_count++};
-}
-
-/* Appends a step, or with an `ending` the final row of an episode. */
-static void add_row(struct run *run, const struct actor *actor, replayd_ending ending)
-{
-    struct model *model = &run->model;
-    struct model_stream *stream = &model->streams[actor->stream];
-    assert_true(stream->end < MODEL_ROWS);
-    struct step step;
-    step_make(&step, model_number(actor->stream, stream->end));
-    struct model_row *row = &stream->rows[stream->end++];
-    *row = (struct model_row){.reward = (float)choose(run, -8, 8),
-                              .tag = -step.number,
-                              .priority = model->highest_priority,
-                              .ending = ending,
-                              .is_final = ending != 0};
-    model->inserts++;
-    model->items += model->items < model->capacity;
-    replayd_array arrays[] = {step.arrays[0],
-                              step.arrays[1],
-                              {"reward", REPLAYD_FLOAT32, .data = &row->reward},
-                              {"tag", REPLAYD_INT64, .data = &row->tag}};
-    assert_ok(ending
-                  ? replayd_writer_end_episode(actor->writer, ending, arrays, 4, NULL, &test_error)
-                  : replayd_writer_append(actor->writer, arrays, 4, NULL, &test_error));
-}
-
-/* A writer sends full chunks when it likes, so the table is known only once all are flushed. */
-static void settle(struct run *run)
-{
-    for (size_t i = 0; i < WRITERS; i++)
-        assert_ok(replayd_writer_flush(run->actors[i].writer, &test_error));
-    model_learn_evictions(&run->model, &run->rig);
-}
-
-static void append(struct run *run)
-{
-    struct actor *actor = any_actor(run);
-    for (int64_t count = choose(run, 1, choose(run, 0, 3) ? 4 : 60); count > 0; count--)
-        add_row(run, actor, 0);
-}
-
-static void end_episode(struct run *run)
-{
-    struct actor *actor = any_actor(run);
-    if (!open_row(run, actor))
-        add_row(run, actor, 0);
-    replayd_ending ending = choose(run, 0, 1) ? REPLAYD_TERMINATED : REPLAYD_TRUNCATED;
-    if (choose(run, 0, 1)) {
-        add_row(run, actor, ending);
-    } else {
-        open_row(run, actor)->ending = ending;
-        assert_ok(replayd_writer_end_episode(actor->writer, ending, NULL, 0, NULL, &test_error));
-    }
-}
-
-static void flush_writer(struct run *run)
-{
-    assert_ok(replayd_writer_flush(any_actor(run)->writer, &test_error));
-}
-
-static void replace_writer(struct run *run)
-{
-    struct actor *actor = any_actor(run);
-    if (open_row(run, actor))
-        open_row(run, actor)->ending = REPLAYD_TRUNCATED;
-    assert_ok(replayd_writer_close(actor->writer, &test_error));
-    begin_stream(run, actor);
-}
-
-/* Some different steps, of which a few have been evicted. */
-struct targets {
-    size_t count;
-    struct id ids[MOST_IDS];
-    struct model_row *rows[MOST_IDS]; /* NULL: evicted */
-};
-
-static struct targets choose_targets(struct run *run)
-{
-    settle(run);
-    struct targets targets = {0};
-    for (int64_t i = run->model.stream_count - 1; i >= 0; i--) {
-        struct model_stream *stream = &run->model.streams[i];
-        for (int64_t position = stream->end - 1; position >= 0 && position >= stream->first - 2;
-             position--) {
-            if (!stream->has_id || targets.count == MOST_IDS || choose(run, 0, 5) > 0)
-                continue;
-            bool evicted = position < stream->first;
-            run->model.stale_updates += evicted;
-            targets.ids[targets.count] = id_at(stream->id, position);
-            targets.rows[targets.count++] = evicted ? NULL : &stream->rows[position];
-        }
-    }
-    return targets;
-}
-
-/* Closing the handle waits for updates to take effect, and unlike a flush leaves them in RAM. */
-static replayd_table *open_for_updates(struct run *run)
-{
-    replayd_table *table;
-    assert_ok(replayd_table_open(run->rig.client, "train", NULL, &table, &test_error));
-    return table;
-}
-
-static void update_tags(struct run *run)
-{
-    struct targets targets = choose_targets(run);
-    if (targets.count == 0)
-        return;
-    int64_t tags[MOST_IDS];
-    for (size_t i = 0; i < targets.count; i++) {
-        tags[i] = choose(run, 0, INT32_MAX);
-        if (targets.rows[i])
-            targets.rows[i]->tag = tags[i];
-    }
-    replayd_array values = {"tag", REPLAYD_INT64, 1, {(int64_t)targets.count}, tags};
-    replayd_table *table = open_for_updates(run);
-    assert_ok(replayd_table_update(table, (const uint8_t *)targets.ids, targets.count, &values, 1,
-                                   &test_error));
-    replayd_table_close(table);
-}
-
-static void update_priorities(struct run *run)
-{
-    struct targets targets = choose_targets(run);
-    if (targets.count == 0)
-        return;
-    double priorities[MOST_IDS], *highest = &run->model.highest_priority;
-    for (size_t i = 0; i < targets.count; i++) {
-        priorities[i] = choose(run, 0, 4) ? (double)choose(run, 1, (int64_t)*highest + 2) : 0;
-        if (targets.rows[i]) {
-            targets.rows[i]->priority = priorities[i];
-            *highest = priorities[i] > *highest ? priorities[i] : *highest;
-        }
-    }
-    replayd_table *table = open_for_updates(run);
-    assert_ok(replayd_table_update_priorities(table, (const uint8_t *)targets.ids, targets.count,
-                                              priorities, &test_error));
-    replayd_table_close(table);
-}
-
-static void change_capacity(struct run *run)
-{
-    settle(run);
-    struct model *model = &run->model;
-    model->capacity = choose(run, LEAST_CAPACITY, MOST_CAPACITY);
-    model->items = model->items < model->capacity ? model->items : model->capacity;
-    replayd_table_options options = table_options(model->capacity);
-    assert_ok(replayd_table_configure(run->rig.table, &options, &test_error));
-}
-
-static void clear(struct run *run)
-{
-    settle(run);
-    run->model.items = 0;
-    assert_ok(replayd_table_clear(run->rig.table, &test_error));
-}
-
-static void restart(struct run *run)
-{
-    settle(run);
-    if (choose(run, 0, 1)) {
+    model_run_settle(run);
+    if (dice_roll(&run->dice, 0, 1)) {
         assert_ok(replayd_table_flush(run->rig.table, &test_error));
         test_server_kill(&run->rig.server);
     } else {
         test_server_stop(&run->rig.server);
     }
     test_server_start(&run->rig.server, "--grace", "0");
-    for (size_t i = 0; i < WRITERS; i++) /* until a writer is back, its episode looks truncated */
-        add_row(run, &run->actors[i], 0);
-}
-
-/* Few shapes, so that the server keeps its views up between checks rather than make them anew. */
-static replayd_sampler_options choose_shape(struct run *run)
-{
-    int64_t shape = choose(run, 0, 5);
-    replayd_sampler_options options =
-        shape < 3 ? window_options(1, 2 + 2 * shape) : transition_options(1, 2 * shape - 5);
-    options.cross_episodes = shape == 2;
-    options.stride = shape == 1 || shape == 5 ? 3 : REPLAYD_UNSET;
-    if (shape >= 3) {
-        options.reward = "reward";
-        options.stack = shape == 3 ? 1 : 4;
-        options.padding = choose(run, 0, 1) ? REPLAYD_PADDING_REPEAT : REPLAYD_PADDING_ZERO;
-    }
-    options.order = choose(run, 0, 1) ? REPLAYD_ORDER_UNIFORM : REPLAYD_ORDER_PRIORITIZED;
-    options.seed = (uint64_t)choose(run, 0, INT32_MAX);
-    return options;
-}
-
-static void compare(struct run *run)
-{
-    settle(run);
-    model_check_contents(&run->model, &run->rig);
-    model_check_draws(&run->model, &run->rig, choose_shape(run));
-    model_check_draws(&run->model, &run->rig, choose_shape(run));
-}
-
-static void operate(struct run *run)
-{
-    static const struct {
-        void (*operation)(struct run *);
-        int percent;
-    } operations[] = {{append, 32},         {end_episode, 20}, {flush_writer, 6},
-                      {replace_writer, 4},  {update_tags, 7},  {update_priorities, 8},
-                      {change_capacity, 3}, {clear, 1},        {restart, 2},
-                      {compare, 17}};
-    size_t i = 0;
-    for (int64_t left = choose(run, 0, 99); left >= operations[i].percent; i++)
-        left -= operations[i].percent;
-    operations[i].operation(run);
+    model_run_resume(run);
 }
 
 static void run_operations(replayd_reward_timing timing)
 {
-    struct run *run = calloc(1, sizeof *run);
-    run->seed = random_at(test_seed(), timing);
-    run->model.reward_timing = timing;
-    run->model.capacity = MOST_CAPACITY;
-    run->model.highest_priority = 1;
-    replayd_table_options options = table_options(MOST_CAPACITY);
-    options.mutable_fields = NAMES("tag");
-    options.reward_timing = timing;
-    options.prioritized = 1;
-    options.alpha = 1;
-    rig_start_table(&run->rig, options, "--grace", "0");
-    for (size_t i = 0; i < WRITERS; i++)
-        begin_stream(run, &run->actors[i]);
-    append(run); /* which gives the table its schema */
-    for (int i = 0; i < OPERATIONS; i++)
-        operate(run);
-    compare(run);
-    for (size_t i = 0; i < WRITERS; i++)
-        assert_ok(replayd_writer_close(run->actors[i].writer, &test_error));
-    rig_stop(&run->rig);
+    struct model_run *run = calloc(1, sizeof *run);
+    run->dice.seed = random_at(test_seed(), timing);
+    test_server_start(&run->rig.server, "--grace", "0");
+    model_run_begin(run, timing);
+    for (int i = 0; i < OPERATIONS; i++) {
+        int64_t percentile = dice_roll(&run->dice, 0, 99);
+        (percentile < 2 ? restart : percentile < 19 ? model_run_compare : model_run_change)(run);
+    }
+    model_run_compare(run);
+    model_run_end(run);
+    test_server_stop(&run->rig.server);
     free(run);
 }
 

@@ -1,0 +1,134 @@
+/* The Nth allocation of our own code fails, in the library and then in the server. The long run
+ * takes each N, and CI every few. Leaks show in a build with ASan, as this or the server ends. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "tests/faults/errand.h"
+#include "tests/faults/steering.h"
+
+static struct faults own_faults;
+struct faults *faults = &own_faults;
+
+static int64_t stride(void)
+{
+    return test_is_soak() ? 1 : 23;
+}
+
+static int64_t first_nth(void)
+{
+    return dice_roll(&(struct dice){test_seed()}, 1, stride());
+}
+
+static void assert_ran_or_lacked_memory(replayd_status status, replayd_error error, bool struck,
+                                        int64_t nth)
+{
+    if (status != REPLAYD_OK &&
+        !(struck && status == REPLAYD_NO_MEMORY && strstr(error.message, "memory")))
+        fail_msg("allocation %" PRId64 " gave status %d: %s", nth, status, error.message);
+}
+
+static void start(struct test_server *server)
+{
+    faults_attach(server);
+    test_server_start(server, NULL);
+}
+
+/* This program is linked with the library's objects, and the same layer as the faulty server. */
+TEST(in_the_library_it_fails_one_call_and_nothing_half_applies)
+{
+    int64_t nth = first_nth();
+    for (bool struck = true; struck; nth += stride()) {
+        struct test_server server;
+        start(&server);
+        struct errand errand;
+        own_faults.countdown = nth;
+        own_faults.fault = FAULT_NO_MEMORY;
+        replayd_status status = errand_run(&errand, &server);
+        own_faults.fault = FAULT_NONE;
+        struck = own_faults.countdown <= 0;
+        assert_ran_or_lacked_memory(status, test_error, struck, nth);
+        errand_check(&errand, &server);
+        test_server_kill(&server);
+    }
+    print_message("about %" PRId64 " allocations\n", nth);
+}
+
+/* A server that cannot put a commit into its index stops, and has it all at its next start. */
+static bool restart_if_it_stopped(struct test_server *server)
+{
+    replayd_client *client;
+    replayd_table *table = NULL;
+    if (test_server_connect_watchfully(server, &client) == REPLAYD_OK)
+        replayd_table_open(client, "probe", NULL, &table, NULL); /* which needs a commit */
+    bool works = table != NULL;
+    replayd_table_close(table);
+    replayd_client_close(client);
+    if (works)
+        return false;
+    test_server_wait_for_failure(server);
+    assert_contains(test_server_log(server), "out of memory");
+    test_server_start(server, NULL);
+    return true;
+}
+
+/* Returns whether the fault struck. */
+static bool run_errand_on_faulty_server(int64_t nth, int64_t *stops)
+{
+    struct test_server server;
+    start(&server);
+    struct errand errand;
+    faults_arm(FAULT_NO_MEMORY, nth, 0);
+    replayd_status status = errand_run(&errand, &server);
+    replayd_error error = test_error;
+    bool struck = faults_disarm();
+    if (restart_if_it_stopped(&server))
+        ++*stops;
+    else
+        assert_ran_or_lacked_memory(status, error, struck, nth);
+    errand_check(&errand, &server);
+    test_server_stop(&server);
+    test_server_start(&server, NULL);
+    errand_check(&errand, &server);
+    test_server_kill(&server);
+    return struck;
+}
+
+TEST(in_the_server_it_fails_one_call_or_stops_it_and_nothing_half_applies)
+{
+    int64_t nth = first_nth(), stops = 0;
+    while (run_errand_on_faulty_server(nth, &stops))
+        nth += stride();
+    print_message("about %" PRId64 " allocations; %" PRId64 " stopped the server\n", nth, stops);
+}
+
+TEST(at_a_start_it_is_named_and_leaves_the_store_as_it_was)
+{
+    struct test_server server;
+    start(&server);
+    struct errand errand;
+    assert_ok(errand_run(&errand, &server));
+    int64_t nth = first_nth();
+    for (bool is_ready = false; !is_ready; nth += stride()) {
+        test_server_kill(&server);
+        faults_arm(FAULT_NO_MEMORY, nth, 0);
+        is_ready = test_server_try_start(&server, NULL);
+        faults_disarm();
+        if (!is_ready) {
+            assert_contains(test_server_log(&server), " memory");
+            test_server_start(&server, NULL);
+        }
+        errand_check(&errand, &server);
+    }
+    print_message("about %" PRId64 " allocations\n", nth);
+    test_server_stop(&server);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(in_the_library_it_fails_one_call_and_nothing_half_applies),
+        cmocka_unit_test(in_the_server_it_fails_one_call_or_stops_it_and_nothing_half_applies),
+        cmocka_unit_test(at_a_start_it_is_named_and_leaves_the_store_as_it_was),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

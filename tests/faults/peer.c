@@ -1,0 +1,65 @@
+#include "tests/faults/peer.h"
+
+#include <zmq.h>
+
+struct reply {
+    struct wire_header header;
+    uint32_t first_word;
+};
+
+static struct reply receive(struct peer *peer)
+{
+    struct reply reply = {0};
+    do
+        assert_true(zmq_recv(peer->socket, &reply, sizeof reply, 0) >= WIRE_HEADER_BYTES);
+    while (reply.header.kind == WIRE_PING);
+    if (reply.header.kind == WIRE_WELCOME)
+        peer->session = reply.header.session;
+    return reply;
+}
+
+struct peer peer_connect(const struct test_server *server)
+{
+    struct peer peer = {zmq_ctx_new()};
+    peer.socket = zmq_socket(peer.context, ZMQ_DEALER);
+    zmq_setsockopt(peer.socket, ZMQ_RCVHWM, &(int){1}, sizeof(int));
+    zmq_setsockopt(peer.socket, ZMQ_LINGER, &(int){0}, sizeof(int));
+    zmq_setsockopt(peer.socket, ZMQ_PROBE_ROUTER, &(int){1}, sizeof(int));
+    assert_int_equal(zmq_connect(peer.socket, server->endpoint), 0);
+    assert_int_equal(peer_receive(&peer).kind, WIRE_WELCOME);
+    struct buffer open = {0};
+    wire_open_put(&open, &(struct wire_open){"train", true, true, 1, settings_unset()});
+    schema_put(&open, NULL);
+    peer_send(&peer, WIRE_TABLE_OPEN, buffer_span(&open));
+    buffer_free(&open);
+    struct reply reply = receive(&peer);
+    assert_int_equal(reply.header.code, REPLAYD_OK);
+    peer.table = reply.first_word;
+    return peer;
+}
+
+void peer_close(struct peer *peer)
+{
+    zmq_close(peer->socket);
+    zmq_ctx_term(peer->context);
+}
+
+void peer_send_bytes(struct peer *peer, struct span bytes, bool more_follow)
+{
+    zmq_send(peer->socket, bytes.data, bytes.size, more_follow ? ZMQ_SNDMORE : 0);
+}
+
+void peer_send(struct peer *peer, enum wire_kind kind, struct span body)
+{
+    struct buffer message = {0};
+    wire_header_store(buffer_extend(&message, WIRE_HEADER_BYTES),
+                      (struct wire_header){WIRE_VERSION, (uint8_t)kind, 0, 1, peer->session});
+    put_bytes(&message, body.data, body.size);
+    peer_send_bytes(peer, buffer_span(&message), false);
+    buffer_free(&message);
+}
+
+struct wire_header peer_receive(struct peer *peer)
+{
+    return receive(peer).header;
+}
