@@ -16,6 +16,8 @@ from typing import Any
 import numpy as np
 
 import replayd
+from compare import usage
+from compare.episodes import load, noise
 
 Episode = list[dict[str, Any]]
 
@@ -36,9 +38,8 @@ def report(what: str, figure: str, target: str = "") -> None:
 def load_episodes(folder: Path) -> list[Episode]:
     """Steps as an environment gives them: arrays, and Python's own scalars."""
     episodes = []
-    for path in sorted(folder.glob("*.npz")):
-        with np.load(path) as file:
-            columns = {name: list(a) if a.ndim > 1 else a.tolist() for name, a in file.items()}
+    for arrays in load(folder):
+        columns = {name: list(a) if a.ndim > 1 else a.tolist() for name, a in arrays.items()}
         rows = zip(*columns.values(), strict=True)
         episodes.append([dict(zip(columns, row, strict=True)) for row in rows])
     if not episodes:
@@ -81,18 +82,12 @@ def measure_actor(episodes: list[Episode]) -> None:
 def bytes_written(pid: int) -> int:
     # The server writes whole pages, so this is what reaches the device. "write_bytes" is not: it
     # counts all of a large folio when one page of it is dirtied.
-    figures = dict(line.split(": ") for line in Path(f"/proc/{pid}/io").read_text().splitlines())
-    return int(figures["wchar"])
+    return usage.proc_figure(pid, "io", "wchar")
 
 
 def measure_vector_writer() -> None:
-    # 200 bytes that do not compress, as a physics simulator's do not.
     random = np.random.default_rng(0)
-    shapes = {"state": (STREAMS, 41), "action": (STREAMS, 8), "reward": (STREAMS,)}
-    steps = [
-        {name: random.standard_normal(shape, np.float32) for name, shape in shapes.items()}
-        for _ in range(400)
-    ]
+    steps = [noise(random, STREAMS) for _ in range(400)]
     phases = np.arange(STREAMS) % VECTOR_EPISODE_STEPS
     with new_table() as (server, table):
         began, written_before = time.perf_counter(), bytes_written(server.pid)

@@ -11,7 +11,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-MB, GB = 2**20, 2**30
+from compare.disk import read_bytes_per_second
+from compare.results import GB, MB
+
 LEAST_COMPRESSION = {
     "crafter": 7.7,
     "tetris": 88,
@@ -32,11 +34,6 @@ class Row(NamedTuple):
     met: bool
 
 
-def json_from(*command: object) -> Any:
-    output = subprocess.run([str(word) for word in command], check=True, stdout=subprocess.PIPE)
-    return json.loads(output.stdout)
-
-
 @dataclass
 class Bench:
     program: str
@@ -51,8 +48,8 @@ class Bench:
     def run(self, name: str, steps: int, **flags: object) -> Report:
         flags = {"ram_gb": ROOMY_RAM_GB, "seconds": self.seconds, "dir": self.dir, **flags}
         words = [f"--{flag.replace('_', '-')}={value}" for flag, value in flags.items()]
-        path = self.episodes / name
-        report: Report = json_from(self.program, "run", path, f"--steps={steps}", "--json", *words)
+        command = [self.program, "run", str(self.episodes / name), f"--steps={steps}", "--json"]
+        report: Report = json.loads(subprocess.check_output(command + words))
         return report
 
     def steps_to_store(self, gb: float, compression: str) -> int:
@@ -60,13 +57,8 @@ class Bench:
         return self.steps(gb * sample["items_per_gb"])
 
     def disk_bytes_per_second(self, file_bytes: float) -> float:
-        """Random 64 KB reads that bypass the page cache, with a batch's worth in flight."""
         with tempfile.TemporaryDirectory(dir=self.dir) as folder:
-            job = f"--name=disk --rw=randread --bs=64k --direct=1 --size={int(file_bytes)}"
-            queue = "--ioengine=libaio --iodepth=16"
-            output = f"--time_based --runtime={round(self.seconds * 1000)}ms --output-format=json"
-            result = json_from("fio", f"--directory={folder}", *f"{job} {queue} {output}".split())
-        return float(result["jobs"][0]["read"]["bw_bytes"])
+            return read_bytes_per_second(Path(folder), file_bytes, self.seconds)
 
 
 def density(bench: Bench, name: str) -> Iterator[Row]:

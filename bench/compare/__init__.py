@@ -1,0 +1,1 @@
+"""Measures replayd beside other replay buffers. docs/comparison.md gives the method."""

@@ -1,0 +1,11 @@
+# shellcheck shell=bash
+# The comparison's part of ./dev, which sources this file after c.sh and python.sh.
+
+# compare ARGUMENT...: bench/compare installs each peer itself, with uv, when it first needs it.
+compare() {
+    c_need_libraries
+    need_packages fio
+    python_install compare
+    PATH=$PWD/build/python/uv/bin:$PATH PYTHONPATH=bench \
+        exec build/python/compare/bin/python -m compare "$@"
+}
