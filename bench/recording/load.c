@@ -101,10 +101,23 @@ static replayd_status append_episode(struct recording *recording, const struct n
     return REPLAYD_OK;
 }
 
+/* DreamerV3 names a chunk TIME-ID-SUCCESSOR-LENGTH.npz. Until 2024 it saved the rows that it had
+ * not filled yet too, and those would flatter the compression. */
+static int64_t filled_rows(const char *path, int64_t rows)
+{
+    char id[23], successor[23], length[10];
+    if (sscanf(basename(path), "%*[0-9TF]-%22[0-9A-Za-z]-%22[0-9A-Za-z]-%9[0-9]", id, successor,
+               length) != 3 ||
+        strlen(id) != 22 || strlen(successor) != 22)
+        return rows;
+    return (int64_t)clamp_u64(strtoull(length, NULL, 10), 1, (uint64_t)rows);
+}
+
 static replayd_status add_file(struct recording *recording, struct npz *file, const char *path,
                                const char *first_path, replayd_error *error)
 {
     drop_time_axis(file);
+    file->rows = filled_rows(path, file->rows);
     replayd_status status = recording->rows == 0 ? adopt_schema(recording, file, error)
                                                  : compare_schema(recording, file, error);
     if (status == REPLAYD_INVALID)

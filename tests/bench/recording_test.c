@@ -105,6 +105,16 @@ TEST(a_sample_is_spread_over_all_the_files_and_passes_over_a_torn_one)
     assert_contains(notes, "skipped 1 of 5 files\n");
 }
 
+TEST(a_dreamer_chunk_has_the_rows_that_its_name_says)
+{
+    const char *folder = test_folder();
+    write_numbered(folder,
+                   "20230214T101500F000130-6hRPbLQmFsOyPIrNZAbjmr-0000000000000000000000-1.npz", 1);
+    write_numbered(folder, "2024-12-25-1.npz", 2);
+    assert_ok(load(folder));
+    assert_int_equal(recording.rows, 3);
+}
+
 TEST(a_skipped_files_name_cannot_steer_the_terminal)
 {
     const char *folder = test_folder();
@@ -151,6 +161,7 @@ int main(void)
         cmocka_unit_test(the_last_row_says_how_an_episode_ended),
         cmocka_unit_test(damaged_files_among_good_ones_are_named_skipped_and_counted),
         cmocka_unit_test(a_sample_is_spread_over_all_the_files_and_passes_over_a_torn_one),
+        cmocka_unit_test(a_dreamer_chunk_has_the_rows_that_its_name_says),
         cmocka_unit_test(a_skipped_files_name_cannot_steer_the_terminal),
         cmocka_unit_test(having_no_usable_file_is_a_failure),
         cmocka_unit_test(differing_schemas_name_both_files_and_the_field),
