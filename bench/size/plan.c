@@ -26,10 +26,11 @@ static double steps_on_disk(struct load load, double disk)
 {
     if (disk < fmax(LEAST_DISK_BYTES, 64 * load.request_bytes))
         return 0;
-    /* The file also holds the last few commits, and free runs that are too short to reuse, which
-     * are a larger share of a small one. */
+    /* The file also holds the last few commits, and free runs that are too short to reuse. Those
+     * are a larger share of a small file, and rewriting leaves more of them. */
     double commit = fmax(fmin(16.0 * MB, disk / 64), 2 * load.request_bytes);
-    double live = (disk - fmax(disk / 32, 5 * commit)) * 11 / 12 - fmin(disk / 8, 2.0 * MB);
+    double more_runs = fmin(disk / 8, load.is_rewritten ? 256.0 * MB : 2.0 * MB);
+    double live = (disk - fmax(disk / 32, 5 * commit)) * 11 / 12 - more_runs;
     return floor(live / (load.cost.stored * MARGIN));
 }
 
