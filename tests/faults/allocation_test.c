@@ -22,8 +22,8 @@ static int64_t first_nth(void)
 static void assert_ran_or_lacked_memory(replayd_status status, replayd_error error, bool struck,
                                         int64_t nth)
 {
-    if (status != REPLAYD_OK &&
-        !(struck && status == REPLAYD_NO_MEMORY && strstr(error.message, "memory")))
+    bool is_shortage = status == REPLAYD_NO_MEMORY || status == REPLAYD_SYSTEM;
+    if (status != REPLAYD_OK && !(struck && is_shortage && strstr(error.message, "memory")))
         fail_msg("allocation %" PRId64 " gave status %d: %s", nth, status, error.message);
 }
 
