@@ -18,6 +18,10 @@ replayd_status thread_start(pthread_t *thread, const char *name, void *(*run)(vo
 {
     sigset_t all, before;
     sigfillset(&all);
+    /* A fault is the thread's own, and if blocked would kill the process past any handler. */
+    static const int faults[] = {SIGBUS, SIGFPE, SIGILL, SIGSEGV};
+    for (size_t i = 0; i < sizeof faults / sizeof *faults; i++)
+        sigdelset(&all, faults[i]);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     int code = pthread_create(thread, NULL, run, argument);
     pthread_sigmask(SIG_SETMASK, &before, NULL);

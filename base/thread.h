@@ -9,7 +9,7 @@
 /* Seconds since some fixed moment. */
 double clock_now(void);
 
-/* Starts a thread with every signal blocked, so that signals reach the program's own threads. */
+/* Starts a thread with signals blocked, so that signals reach the program's own threads. */
 replayd_status thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                             void *argument, replayd_error *error);
 

@@ -1,16 +1,17 @@
 # The layers are libraries, so that each can link only those below it.
 add_library(server_table STATIC
-  table/draw.c table/eviction.c table/locate.c table/mass_tree.c table/pacing.c table/pages.c
-  table/priorities.c table/starts.c table/stream.c table/table.c table/turns.c table/value.c
-  table/view.c)
+  table/draw.c table/eviction.c table/holes.c table/locate.c table/mass_tree.c table/pacing.c
+  table/pages.c table/priorities.c table/starts.c table/stream.c table/table.c table/turns.c
+  table/value.c table/view.c)
 set_source_files_properties(table/priorities.c PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 target_link_libraries(server_table PUBLIC proto)
 
 add_library(server_store STATIC
   log.c
-  store/budget.c store/catalog.c store/commit.c store/figures.c store/folder.c store/governor.c
-  store/journal.c store/memory.c store/paging.c store/pressure.c store/read.c store/records.c store/recover.c
-  store/store.c)
+  store/budget.c store/catalog.c store/check.c store/commit.c store/environment.c store/figures.c
+  store/folder.c store/governor.c store/journal.c store/map_faults.c store/memory.c store/mounts.c
+  store/paging.c store/pressure.c store/read.c store/records.c store/recover.c store/scrub.c
+  store/snapshot.c store/store.c)
 target_link_libraries(server_store PUBLIC server_table PRIVATE PkgConfig::lmdb)
 
 add_library(server_net STATIC
@@ -20,6 +21,6 @@ add_library(server_net STATIC
   net/update_requests.c)
 target_link_libraries(server_net PUBLIC server_store PRIVATE PkgConfig::zmq)
 
-add_executable(replayd_server forecast.c main.c options.c report.c wear.c)
+add_executable(replayd_server forecast.c main.c opening.c options.c report.c wear.c)
 target_link_libraries(replayd_server PRIVATE server_net)
 set_target_properties(replayd_server PROPERTIES OUTPUT_NAME replayd)

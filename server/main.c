@@ -15,10 +15,8 @@
 #include "server/log.h"
 #include "server/net/listener.h"
 #include "server/net/service.h"
-#include "server/options.h"
+#include "server/opening.h"
 #include "server/report.h"
-#include "server/store/memory.h"
-#include "server/store/pressure.h"
 
 enum { EXIT_USAGE = 2 };
 
@@ -26,10 +24,7 @@ struct server {
     struct options options;
     int signals;
     bool owner_is_parent;
-    struct folder folder;
-    bool removes_folder;
-    struct budget budget;
-    struct catalog catalog;
+    struct opened store;
     struct report *report;
     struct gate gate;
     struct service service;
@@ -37,8 +32,7 @@ struct server {
     size_t listener_count;
 };
 
-/* Before any thread starts, as they inherit the signal mask. */
-static replayd_status prepare_process(struct server *server, replayd_error *error)
+static void prepare_process(void)
 {
     /* Requests and replies of up to a few MB come and go all the time. Served from few arenas and
      * not from fresh maps, they neither fault on each use nor pile up in each thread's heap. */
@@ -49,67 +43,22 @@ static replayd_status prepare_process(struct server *server, replayd_error *erro
     struct rlimit files; /* one for each client */
     if (getrlimit(RLIMIT_NOFILE, &files) == 0)
         setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max});
+}
 
-    signal(SIGPIPE, SIG_IGN); /* whoever reads the log may go first */
-    signal(SIGXFSZ, SIG_IGN);
+/* Once the store is open, since a restore can take long and may simply be killed. Before any thread
+ * starts, as they inherit the signal mask. */
+static replayd_status watch_for_stops(struct server *server, replayd_error *error)
+{
     sigset_t stops;
     sigemptyset(&stops);
     sigaddset(&stops, SIGINT);
     sigaddset(&stops, SIGTERM);
     sigprocmask(SIG_BLOCK, &stops, NULL);
     server->signals = signalfd(-1, &stops, SFD_CLOEXEC | SFD_NONBLOCK);
-    server->owner_is_parent = getppid() == server->options.owner;
+
     if (server->signals < 0)
         return FAIL(error, REPLAYD_SYSTEM, "cannot watch for signals: %s", strerror(errno));
     return REPLAYD_OK;
-}
-
-static uint64_t choose_ram_bytes(uint64_t asked)
-{
-    struct memory_limit limit = memory_limit("");
-    uint64_t most = max_u64(limit.bytes / 5 * 4, LEAST_RAM_BYTES);
-    if (asked == 0)
-        return max_u64(limit.bytes / 4, LEAST_RAM_BYTES);
-    if (asked > most)
-        log_warning("--ram-gb asks for %s, but %s %s; lowering the budget to %s, which leaves a "
-                    "fifth for all else",
-                    text_bytes((double)asked).text, limit.source,
-                    text_bytes((double)limit.bytes).text, text_bytes((double)most).text);
-    return min_u64(asked, most);
-}
-
-static uint64_t choose_disk_bytes(uint64_t asked, const struct folder *folder)
-{
-    uint64_t used = folder_data_bytes(folder), available = folder_free_bytes(folder);
-    if (folder_is_in_ram(folder))
-        log_warning("\"%s\" is on tmpfs, so the store takes RAM outside the budget, and is lost at "
-                    "a reboot; pass a --dir on a disk",
-                    folder->path);
-    if (asked == 0)
-        return max_u64(used + available / 5 * 4, LEAST_DISK_BYTES);
-    uint64_t most = max_u64(used + available / 20 * 19, LEAST_DISK_BYTES);
-    if (asked > most)
-        log_warning(
-            "--disk-gb asks for %s, but the disk has only %s free; lowering the budget to %s",
-            text_bytes((double)asked).text, text_bytes((double)available).text,
-            text_bytes((double)most).text);
-    return min_u64(asked, most);
-}
-
-static replayd_status open_store(struct server *server, replayd_error *error)
-{
-    const struct options *options = &server->options;
-    replayd_status status = folder_open(&server->folder, options->dir, error);
-    if (status != REPLAYD_OK)
-        return status;
-    if (options->temporary && folder_data_bytes(&server->folder) > 0)
-        return FAIL(error, REPLAYD_EXISTS, "--temporary would delete the store that is in \"%s\"",
-                    options->dir);
-    server->removes_folder = options->temporary;
-    server->budget = budget_share(choose_ram_bytes(options->ram_bytes),
-                                  choose_disk_bytes(options->disk_bytes, &server->folder));
-    status = catalog_open(&server->catalog, &server->folder, &server->budget, error);
-    return status == REPLAYD_OK ? pressure_check_budgets(&server->catalog, error) : status;
 }
 
 /* The store's own socket comes last, so that the first listener is the one that was asked for. */
@@ -137,21 +86,23 @@ static replayd_status read_keys(const char *path, struct gate *gate, replayd_err
 
 static replayd_status start(struct server *server, replayd_error *error)
 {
+    server->owner_is_parent = getppid() == server->options.owner;
     const char *key_file = server->options.key_file;
     replayd_status status = key_file ? read_keys(key_file, &server->gate, error) : REPLAYD_OK;
+    prepare_process();
     if (status == REPLAYD_OK)
-        status = prepare_process(server, error);
+        status = opening_for_serving(&server->store, &server->options, error);
     if (status == REPLAYD_OK)
-        status = open_store(server, error);
+        status = watch_for_stops(server, error);
     if (status != REPLAYD_OK)
         return status;
     log_note("store \"%s\", with budgets of %s of RAM and %s of disk", server->options.dir,
-             text_bytes((double)server->budget.ram_bytes).text,
-             text_bytes((double)server->budget.disk_bytes).text);
-    status = report_start(&server->catalog, &server->report, error);
+             text_bytes((double)server->store.budget.ram_bytes).text,
+             text_bytes((double)server->store.budget.disk_bytes).text);
+    status = report_start(&server->store.catalog, &server->report, error);
     if (status == REPLAYD_OK)
-        status = service_open(&server->service, &server->catalog, key_file ? &server->gate : NULL,
-                              error);
+        status = service_open(&server->service, &server->store.catalog,
+                              key_file ? &server->gate : NULL, error);
     if (status == REPLAYD_OK)
         status = open_listeners(server, error);
     if (status != REPLAYD_OK)
@@ -205,15 +156,21 @@ static void stop(struct server *server)
     if (server->service.catalog)
         service_close(&server->service);
     report_stop(server->report);
-    catalog_close(&server->catalog);
-    if (server->removes_folder)
-        folder_remove(&server->folder);
-    folder_close(&server->folder);
+    opening_close(&server->store);
+}
+
+static replayd_status run(struct server *server, replayd_error *error)
+{
+    replayd_status status = start(server, error);
+    if (status == REPLAYD_OK)
+        serve(server);
+    stop(server);
+    return status;
 }
 
 int main(int count, char **arguments)
 {
-    static struct server server = {.folder.descriptor = -1};
+    static struct server server = {.store.folder.descriptor = -1};
     replayd_error error;
     if (options_parse(&server.options, count, arguments, &error) != REPLAYD_OK) {
         log_error("%s", error.message);
@@ -225,10 +182,11 @@ int main(int count, char **arguments)
     }
     if (server.options.quiet)
         log_be_quiet();
-    replayd_status status = start(&server, &error);
-    if (status == REPLAYD_OK)
-        serve(&server);
-    stop(&server);
+    signal(SIGPIPE, SIG_IGN); /* whoever reads the log may go first */
+    signal(SIGXFSZ, SIG_IGN);
+    bool is_job = server.options.check || server.options.snapshot;
+    replayd_status status =
+        is_job ? opening_for_job(&server.options, &error) : run(&server, &error);
     if (status != REPLAYD_OK)
         log_error("%s", error.message);
     return status == REPLAYD_OK && !server.service.workers.broken ? EXIT_SUCCESS : EXIT_FAILURE;

@@ -1,6 +1,7 @@
 #include "server/options.h"
 
 #include <getopt.h>
+#include <stdlib.h>
 
 #include "base/text.h"
 #include "server/net/listener.h"
@@ -148,6 +149,8 @@ replayd_status options_parse(struct options *options, int count, char **argument
                              replayd_error *error)
 {
     *options = (struct options){.dir = DEFAULT_STORE_DIR, .grace_seconds = 10};
+    const char *allowed = getenv("REPLAYD_ALLOW_NETWORK_FS"); /* for embedded servers */
+    options->allows_network_fs = allowed && strcmp(allowed, "1") == 0;
     replayd_status status = REPLAYD_OK;
     while (status == REPLAYD_OK && optind < count) {
         const char *argument = arguments[optind];

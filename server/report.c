@@ -136,6 +136,7 @@ static void tick(struct report *report, uint64_t number)
     report->last_tick = now;
     update_wear(catalog, &report->wear, now);
     update_hit_rate(catalog, &report->reads[number % TICKS]);
+    store_forget_dead_readers(catalog->store);
     review_memory(report);
 }
 

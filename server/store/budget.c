@@ -12,6 +12,7 @@ struct budget budget_share(uint64_t ram_bytes, uint64_t disk_bytes)
     budget.request_bytes = min_u64(budget.inbound_bytes, STEP_MAX_BYTES + MB);
     /* Freed pages come back only a few commits later, so a commit must be small beside the disk. */
     budget.commit_bytes = min_u64(min_u64(budget.inbound_bytes, 16 * MB), disk_bytes / 64);
+    budget.file_mark_bytes = disk_bytes - max_u64(disk_bytes / 32, 5 * budget.commit_bytes);
     budget.insert_bytes = min_u64(budget.commit_bytes, min_u64(budget.inbound_bytes / 4, 4 * MB));
     budget.reply_bytes = min_u64(ram_bytes / 16, 256 * MB);
     budget.part_bytes = min_u64(budget.reply_bytes / 16, MB);

@@ -11,6 +11,7 @@
 struct budget {
     uint64_t ram_bytes;
     uint64_t disk_bytes;
+    uint64_t file_mark_bytes; /* of the data file, which leaves room for the last few commits */
 
     uint64_t inbound_bytes; /* of large requests, reserved or waiting for their commit */
     uint64_t request_bytes; /* of one request */

@@ -7,11 +7,11 @@
 #include "server/store/recover.h"
 
 replayd_status catalog_open(struct catalog *catalog, const struct folder *folder,
-                            const struct budget *budget, replayd_error *error)
+                            const struct budget *budget, enum store_use use, replayd_error *error)
 {
     catalog->folder = folder;
     catalog->budget = budget;
-    replayd_status status = store_open(folder, budget, &catalog->store, error);
+    replayd_status status = store_open(folder, budget, use, &catalog->store, error);
     if (status != REPLAYD_OK)
         return status;
     catalog->opening_file_bytes = store_file_bytes(catalog->store);

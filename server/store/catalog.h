@@ -15,7 +15,7 @@ struct catalog {
     uint64_t opening_file_bytes;
     /* For the figures, kept by whoever knows them. */
     _Atomic double written_bytes_per_day, cache_hit_rate;
-    _Atomic uint64_t read_bytes, read_from_disk_bytes, clients;
+    _Atomic uint64_t read_bytes, read_from_disk_bytes, clients, damages;
 
     /* A dropped table keeps its slot until the next start, as any thread may still point at it. */
     _Atomic uint32_t count;
@@ -24,7 +24,7 @@ struct catalog {
 
 /* Opens the store and rebuilds each table's index from the records, without reading the data. */
 replayd_status catalog_open(struct catalog *catalog, const struct folder *folder,
-                            const struct budget *budget, replayd_error *error);
+                            const struct budget *budget, enum store_use use, replayd_error *error);
 void catalog_close(struct catalog *catalog);
 
 /* NULL if there is no such table. The first finds dropped ones too. */

@@ -11,7 +11,8 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#define DATA_NAME "data.mdb"
+#include "server/store/mounts.h"
+
 #define READERS_NAME "lock.mdb"
 
 /* A new folder survives a power loss only once its parent is synced. */
@@ -26,7 +27,7 @@ static void make_folder(const char *path, mode_t mode)
     }
 }
 
-replayd_status folder_open(struct folder *folder, const char *path, replayd_error *error)
+static void make_folders(const char *path)
 {
     char parent[PATH_MAX];
     for (const char *slash = path; (slash = strchr(slash + 1, '/')) && slash[1];) {
@@ -34,21 +35,64 @@ replayd_status folder_open(struct folder *folder, const char *path, replayd_erro
         make_folder(parent, 0777);
     }
     make_folder(path, 0700);
-    int making = errno;
+}
+
+replayd_status folder_open(struct folder *folder, const char *path, bool making,
+                           replayd_error *error)
+{
+    errno = ENOENT;
+    if (making)
+        make_folders(path);
+    int why_missing = errno;
     *folder = (struct folder){path, open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)};
     if (folder->descriptor < 0)
-        return FAIL(error, REPLAYD_SYSTEM, "cannot use \"%s\" as the store's folder: %s", path,
-                    strerror(errno == ENOENT ? making : errno));
+        return FAIL(error, REPLAYD_SYSTEM, "cannot use the folder \"%s\": %s", path,
+                    strerror(errno == ENOENT ? why_missing : errno));
+    return REPLAYD_OK;
+}
+
+replayd_status folder_lock(const struct folder *folder, replayd_error *error)
+{
     if (flock(folder->descriptor, LOCK_EX | LOCK_NB) == 0)
         return REPLAYD_OK;
-    int locking = errno;
-    folder_close(folder);
-    if (locking != EWOULDBLOCK)
-        return FAIL(error, REPLAYD_SYSTEM, "cannot lock \"%s\": %s", path, strerror(locking));
+    if (errno != EWOULDBLOCK)
+        return FAIL(error, REPLAYD_SYSTEM, "cannot lock \"%s\": %s", folder->path, strerror(errno));
     return FAIL(error, REPLAYD_EXISTS,
                 "the store in \"%s\" is in use by another replayd; connect to that one, or pass "
                 "another --dir",
-                path);
+                folder->path);
+}
+
+replayd_status folder_check_local(const struct folder *folder, replayd_error *error)
+{
+    struct stat status;
+    const char *type = fstat(folder->descriptor, &status) == 0
+                           ? mounts_network_type("/proc/self/mountinfo", status.st_dev)
+                           : NULL;
+    if (!type)
+        return REPLAYD_OK;
+    return FAIL(error, REPLAYD_INVALID,
+                "\"%s\" is on a network filesystem (%s), where LMDB's map and locks can corrupt a "
+                "store; use a local disk and put snapshots here, or take the risk with "
+                "--allow-network-fs or REPLAYD_ALLOW_NETWORK_FS=1",
+                folder->path, type);
+}
+
+replayd_status folder_conclude_draft(const struct folder *folder, replayd_status status,
+                                     replayd_error *error)
+{
+    int at = folder->descriptor;
+    if (status == REPLAYD_OK &&
+        (renameat(at, FOLDER_DRAFT_NAME, at, FOLDER_DATA_NAME) != 0 || fsync(at) != 0))
+        status = FAIL(error, REPLAYD_SYSTEM, "cannot make a store in \"%s\": %s", folder->path,
+                      strerror(errno));
+    folder_discard_draft(folder);
+    return status;
+}
+
+void folder_discard_draft(const struct folder *folder)
+{
+    unlinkat(folder->descriptor, FOLDER_DRAFT_NAME, 0);
 }
 
 void folder_close(struct folder *folder)
@@ -60,15 +104,23 @@ void folder_close(struct folder *folder)
 
 void folder_remove(const struct folder *folder)
 {
-    unlinkat(folder->descriptor, DATA_NAME, 0);
+    unlinkat(folder->descriptor, FOLDER_DATA_NAME, 0);
     unlinkat(folder->descriptor, READERS_NAME, 0);
     rmdir(folder->path);
+}
+
+bool folder_has_store(const struct folder *folder)
+{
+    struct stat status; /* when in doubt it has, so that none is replaced */
+    return fstatat(folder->descriptor, FOLDER_DATA_NAME, &status, AT_SYMLINK_NOFOLLOW) == 0 ||
+           errno != ENOENT;
 }
 
 uint64_t folder_data_bytes(const struct folder *folder)
 {
     struct stat status;
-    return fstatat(folder->descriptor, DATA_NAME, &status, 0) == 0 ? (uint64_t)status.st_size : 0;
+    return fstatat(folder->descriptor, FOLDER_DATA_NAME, &status, 0) == 0 ? (uint64_t)status.st_size
+                                                                          : 0;
 }
 
 uint64_t folder_free_bytes(const struct folder *folder)

@@ -1,22 +1,38 @@
-/* The store's folder: owning it, and the room that its filesystem has. */
+/* A store's folder, or a snapshot's: owning it, and the room that its filesystem has. */
 #ifndef SERVER_STORE_FOLDER_H
 #define SERVER_STORE_FOLDER_H
 
 #include "base/error.h"
+
+#define FOLDER_DATA_NAME "data.mdb"
+#define FOLDER_DRAFT_NAME "data.mdb.partial"
 
 struct folder {
     const char *path;
     int descriptor; /* holds the lock; -1 when closed */
 };
 
-/* Creates the folder and its parents if need be, and locks it: LMDB itself would let a second
- * server write to the same store. */
-replayd_status folder_open(struct folder *folder, const char *path, replayd_error *error);
+/* With `making`, it first creates the folder and its parents if need be. */
+replayd_status folder_open(struct folder *folder, const char *path, bool making,
+                           replayd_error *error);
 void folder_close(struct folder *folder);
+
+/* LMDB itself would let a second server write to the same store. REPLAYD_EXISTS if it is taken. */
+replayd_status folder_lock(const struct folder *folder, replayd_error *error);
+
+/* Refuses a folder on a network filesystem. */
+replayd_status folder_check_local(const struct folder *folder, replayd_error *error);
+
+/* A new data file is made as a draft, so that a store is either whole or not there. If `status` is
+ * REPLAYD_OK the draft becomes the store, durably; otherwise it is deleted. */
+replayd_status folder_conclude_draft(const struct folder *folder, replayd_status status,
+                                     replayd_error *error);
+void folder_discard_draft(const struct folder *folder);
 
 /* Deletes the store's files, and the folder if nothing else is in it. */
 void folder_remove(const struct folder *folder);
 
+bool folder_has_store(const struct folder *folder);
 uint64_t folder_data_bytes(const struct folder *folder);
 uint64_t folder_free_bytes(const struct folder *folder);
 bool folder_is_in_ram(const struct folder *folder);

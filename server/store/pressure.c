@@ -44,9 +44,9 @@ static uint64_t largest_chunk_bytes(const struct table *table)
 static uint64_t limit_of_budget(const struct catalog *catalog)
 {
     const struct budget *budget = catalog->budget;
-    uint64_t commit_bytes =
-        max_u64(budget->commit_bytes, total(catalog, largest_chunk_bytes, NULL));
-    uint64_t mark = excess(budget->disk_bytes, max_u64(budget->disk_bytes / 32, 5 * commit_bytes));
+    uint64_t mark =
+        min_u64(budget->file_mark_bytes,
+                excess(budget->disk_bytes, 5 * total(catalog, largest_chunk_bytes, NULL)));
     uint64_t overgrowth =
         excess(store_file_bytes(catalog->store), max_u64(mark, catalog->opening_file_bytes));
     return max_u64(excess(mark - mark / 12, 4 * overgrowth), budget->disk_bytes / 4);

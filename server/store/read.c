@@ -4,6 +4,7 @@
 
 #include "proto/row.h"
 #include "server/store/paging.h"
+#include "server/store/scrub.h"
 
 #define KEPT_BYTES (128 * KB) /* of rows, between reads, when no credit covers them */
 
@@ -224,14 +225,36 @@ static replayd_status read_located(struct reading *reading, const struct wanted 
     return transaction_status(&reading->transaction, error);
 }
 
+/* Checks what the request would be answered with. */
+static replayd_status verify(struct reader *reader, struct catalog *catalog, struct table *table,
+                             const struct read_request *request, replayd_error *error)
+{
+    pthread_mutex_lock(&table->lock);
+    replayd_status status =
+        table_locate(table, request, catalog->budget->part_bytes, &reader->located, error);
+    pthread_mutex_unlock(&table->lock);
+    const struct located_slice *found = (const struct located_slice *)reader->located.slices.data;
+    for (size_t i = 0; status == REPLAYD_OK && i < reader->located.slices.size / sizeof *found;
+         i++) {
+        const struct slice *slice = &found[i].slice;
+        struct step_range steps = {slice->stream, slice->first + slice->rows.from,
+                                   slice->first + slice->rows.to};
+        status = scrub_steps(catalog, table, steps, &reader->copy, error);
+    }
+    return status;
+}
+
 replayd_status read_slices(struct reader *reader, struct catalog *catalog, struct table *table,
                            const struct read_request *request, struct buffer *reply,
                            replayd_error *error)
 {
     uint64_t part_bytes = catalog->budget->part_bytes;
     struct reading reading = {reader, .governor = store_governor(catalog->store), .table = table};
+    replayd_status status =
+        request->verify ? verify(reader, catalog, table, request, error) : REPLAYD_OK;
     pthread_mutex_lock(&table->lock);
-    replayd_status status = table_locate(table, request, part_bytes, &reader->located, error);
+    if (status == REPLAYD_OK)
+        status = table_locate(table, request, part_bytes, &reader->located, error);
     if (status == REPLAYD_OK)
         reading.transaction = store_read(catalog->store);
     pthread_mutex_unlock(&table->lock);

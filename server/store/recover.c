@@ -1,10 +1,10 @@
 #include "server/store/recover.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "server/store/paging.h"
 #include "server/store/records.h"
+#include "server/store/scrub.h"
 
 struct found_stream {
     struct table *table;
@@ -22,12 +22,20 @@ struct recovery {
     struct catalog *catalog;
     struct buffer streams;  /* of struct found_stream */
     struct buffer deferred; /* of struct deferred */
+    bool lost_a_stream;     /* so chunks of an unknown one are not garbage */
 };
 
-static replayd_status fail_damaged(const char *what, struct store_key key, replayd_error *error)
+static replayd_status pass_over(struct catalog *catalog, const char *record, const char *follows)
 {
-    return FAIL(error, REPLAYD_CORRUPT, "the %s record %" PRIu32 "/%" PRIu64 " is damaged", what,
-                key.table, key.number);
+    scrub_note_record(catalog, record, follows);
+    return REPLAYD_OK;
+}
+
+/* A record that is whole, of a table that is not there. */
+static replayd_status fail_no_table(replayd_error *error)
+{
+    return FAIL(error, REPLAYD_CORRUPT,
+                "both copies of a table's definition are damaged; restore a snapshot");
 }
 
 static replayd_status visit_table(void *context, struct store_key key, struct span entry,
@@ -35,20 +43,25 @@ static replayd_status visit_table(void *context, struct store_key key, struct sp
 {
     struct catalog *catalog = ((struct recovery *)context)->catalog;
     struct span record = record_open(key, entry);
-    if (record.failed || catalog->count == CATALOG_MAX_TABLES)
-        return fail_damaged("table", key, error);
+    if (record.failed)
+        return pass_over(catalog, "a table's definition", "it has a second copy");
     if (catalog_table(catalog, key.table))
         return REPLAYD_OK;
+    if (catalog->count == CATALOG_MAX_TABLES)
+        return FAIL(error, REPLAYD_CORRUPT, "it has over %d tables", CATALOG_MAX_TABLES);
     return records_take_table(&record, key.table, &catalog->tables[catalog->count++], error);
 }
 
 static replayd_status visit_counters(void *context, struct store_key key, struct span entry,
                                      replayd_error *error)
 {
-    struct table *table = catalog_table(((struct recovery *)context)->catalog, key.table);
+    struct catalog *catalog = ((struct recovery *)context)->catalog;
+    struct table *table = catalog_table(catalog, key.table);
     struct span record = record_open(key, entry);
-    if (record.failed || !table)
-        return fail_damaged("counters", key, error);
+    if (record.failed)
+        return pass_over(catalog, "a table's counters", "they start again");
+    if (!table)
+        return fail_no_table(error);
     records_take_counters(&record, table);
     return REPLAYD_OK;
 }
@@ -60,8 +73,12 @@ static replayd_status visit_stream(void *context, struct store_key key, struct s
     struct span record = record_open(key, entry);
     struct found_stream found = {catalog_table(recovery->catalog, key.table),
                                  records_take_stream(&record, key.number)};
-    if (record.failed || !found.table)
-        return fail_damaged("stream", key, error);
+    recovery->lost_a_stream |= record.failed;
+    if (record.failed)
+        return pass_over(recovery->catalog, "a stream",
+                         "it starts at the oldest chunk that it has");
+    if (!found.table)
+        return fail_no_table(error);
     put_bytes(&recovery->streams, &found, sizeof found);
     return recovery->streams.failed ? FAIL_NO_MEMORY(error) : REPLAYD_OK;
 }
@@ -90,9 +107,9 @@ static replayd_status add_streams(struct recovery *recovery, replayd_error *erro
 static bool offer(struct recovery *recovery, struct deferred found)
 {
     struct stream *stream = table_find_stream(found.table, found.head.stream);
-    if (!stream)
+    if (!stream && !recovery->lost_a_stream)
         return true; /* it has been forgotten, with any rows that it had */
-    if (!found.chunk.value->in_journal && found.head.first <= stream->end)
+    if (stream && !found.chunk.value->in_journal && found.head.first <= stream->end)
         return table_append(found.table, stream, &found.head, found.chunk);
     put_bytes(&recovery->deferred, &found, sizeof found);
     if (!recovery->deferred.failed)
@@ -112,10 +129,12 @@ static replayd_status visit_contents(void *context, struct store_key key, struct
     uint32_t bytes = 0;
     while (record.size > 0 && !record.failed)
         bytes += content_take(&record).head.bytes;
-    if (record.failed || !table)
-        return fail_damaged("contents", key, error);
+    if (record.failed)
+        return pass_over(catalog, "a chunk", "its steps are lost");
+    if (!table)
+        return fail_no_table(error);
 
-    catalog->next_serial = key.number + 1;
+    catalog->next_serial = max_u64(catalog->next_serial, key.number + 1);
     struct value *value = value_create(catalog->store, key.number, in_journal, bytes, entry.size);
     if (!value)
         return FAIL_NO_MEMORY(error);
@@ -137,6 +156,33 @@ static int compare_positions(const void *a, const void *b)
     return (left->head.first > right->head.first) - (left->head.first < right->head.first);
 }
 
+/* A stream has no gaps, so steps whose record is lost get a chunk that holds nothing. */
+static bool bridge_gap(struct catalog *catalog, struct stream *stream, const struct deferred *next)
+{
+    struct table *table = next->table;
+    struct content gap = {{stream->id, stream->end, (uint32_t)(next->head.first - stream->end)},
+                          next->chunk.arrival};
+    struct value *nothing = value_create(catalog->store, catalog->next_serial++, false, 0, 0);
+    if (!nothing)
+        return false;
+    ledger_add(&table->ledger, nothing);
+    bool appended = table_append(table, stream, &gap.head, content_chunk(&gap, nothing, 0));
+    ledger_release(&table->ledger, nothing, 0);
+    scrub_set_aside(catalog, table, stream, gap.head.first, next->head.first);
+    return appended && holes_overlap(&stream->holes, gap.head.first, next->head.first);
+}
+
+static bool append_next(struct catalog *catalog, const struct deferred *next)
+{
+    struct table *table = next->table;
+    struct stream *stream = table_find_stream(table, next->head.stream);
+    if (!stream)
+        stream =
+            table_add_stream(table, next->head.stream, table_next_ordinal(table), next->head.first);
+    return stream && (next->head.first <= stream->end || bridge_gap(catalog, stream, next)) &&
+           table_append(table, stream, &next->head, next->chunk);
+}
+
 /* Runs whatever `status` is, because the deferred chunks hold their values. */
 static replayd_status append_deferred(struct recovery *recovery, replayd_status status,
                                       replayd_error *error)
@@ -146,16 +192,9 @@ static replayd_status append_deferred(struct recovery *recovery, replayd_status 
     if (count > 0)
         qsort(deferred, count, sizeof *deferred, compare_positions);
     for (size_t i = 0; i < count; i++) {
-        struct table *table = deferred[i].table;
-        const struct chunk_head *head = &deferred[i].head;
-        struct stream *stream = table_find_stream(table, head->stream);
-        if (status == REPLAYD_OK && head->first > stream->end)
-            status = FAIL(error, REPLAYD_CORRUPT,
-                          "table \"%s\" lacks steps %" PRIu64 " to %" PRIu64 " of a stream",
-                          table->name, stream->end, head->first - 1);
-        if (status == REPLAYD_OK && !table_append(table, stream, head, deferred[i].chunk))
+        if (status == REPLAYD_OK && !append_next(recovery->catalog, &deferred[i]))
             status = FAIL_NO_MEMORY(error);
-        ledger_release(&table->ledger, deferred[i].chunk.value, 0);
+        ledger_release(&deferred[i].table->ledger, deferred[i].chunk.value, 0);
     }
     return status;
 }
@@ -167,7 +206,7 @@ static replayd_status visit_page(void *context, struct store_key key, struct spa
     struct table *table = catalog_table(catalog, key.table);
     const struct schema *schema = table ? table->schema : NULL;
     if (!schema || (key.column >= schema->count && key.column != PRIORITY_COLUMN))
-        return fail_damaged("page", key, error);
+        return pass_over(catalog, "a page", "what it held is lost");
     table->pages.stored_bytes += store_cost(catalog->store, entry.size);
     if (!page_is_live(schema, table_find_stream(table, key.number), key.column, key.page) &&
         !deque_push(&table->pages.garbage,

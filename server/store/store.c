@@ -1,53 +1,21 @@
 #include "server/store/store.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <inttypes.h>
-#include <lmdb.h>
-#include <stdatomic.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
-#include "base/random.h"
-#include "base/text.h"
-
-#define MAGIC "replayd"
+#include "server/store/environment.h"
 
 enum {
-    SHORT_KEY_BYTES = 12,
-    KEY_BYTES = 20,
     NODE_BYTES = 10 + SHORT_KEY_BYTES, /* LMDB's overhead for each entry */
     PAGE_HEADER_BYTES = 16,
-    MAX_READERS = 64,
 };
 
 /* About what any commit writes to the tree. */
 #define COMMIT_STRAY_BYTES (64 * KB)
 
-static const char *const db_names[DB_COUNT] = {"meta",     "tables", "counters", "streams",
-                                               "contents", "values", "pages"};
-
 struct written {
     enum store_db db;
     struct store_key key;
-};
-
-struct store {
-    const struct folder *folder;
-    const struct budget *budget;
-    MDB_env *environment;
-    MDB_dbi dbs[DB_COUNT];
-    int file;
-    const uint8_t *map;
-    uint64_t map_bytes, page_bytes;
-    uint64_t id;
-    _Atomic uint64_t file_bytes, written_bytes;
-    struct governor *governor;
-    /* Of the write transaction: entries with pages of their own, and the bytes of the rest. */
-    struct buffer written;
-    uint64_t stray_bytes;
 };
 
 static MDB_val encode_key(enum store_db db, struct store_key key, uint8_t bytes[KEY_BYTES])
@@ -119,8 +87,12 @@ struct transaction store_write(struct store *store)
 {
     buffer_clear(&store->written);
     store->stray_bytes = COMMIT_STRAY_BYTES;
-    struct transaction transaction = {.store = store};
-    transaction.failure = mdb_txn_begin(store->environment, NULL, 0, &transaction.handle);
+    struct transaction transaction = {.store = store, .writes = true};
+    /* While a snapshot reads, no page is reused, and all that is written adds to the file. */
+    if (store->file_bytes >= store->budget->file_mark_bytes && store_is_being_copied(store))
+        transaction.failure = EBUSY;
+    else
+        transaction.failure = mdb_txn_begin(store->environment, NULL, 0, &transaction.handle);
     return transaction;
 }
 
@@ -143,8 +115,25 @@ replayd_status transaction_status(const struct transaction *transaction, replayd
         return FAIL(error, REPLAYD_FULL,
                     "the disk that holds \"%s\" is full; free some space, or lower --disk-gb",
                     store->folder->path);
+    if (failure == EBUSY)
+        return FAIL(error, REPLAYD_FULL,
+                    "the store has reached its disk budget while a snapshot is being taken, and "
+                    "takes no more until that ends; raise --disk-gb");
     return FAIL(error, failure < 0 ? REPLAYD_CORRUPT : REPLAYD_SYSTEM, "the store in \"%s\": %s",
                 store->folder->path, mdb_strerror(failure));
+}
+
+/* A damaged size or place must not send anyone past the end of the file. What a write transaction
+ * has changed lies elsewhere, in memory. */
+static struct span checked(struct transaction *transaction, MDB_val entry)
+{
+    struct store *store = transaction->store;
+    struct span found = span_of(entry.mv_data, entry.mv_size);
+    uint64_t end = store_range(store, found).offset + found.size;
+    if (transaction->writes || end <= store->file_bytes || end <= store_measure(store))
+        return found;
+    transaction->failure = MDB_CORRUPTED;
+    return (struct span){.failed = true};
 }
 
 struct span transaction_find(struct transaction *transaction, enum store_db db,
@@ -158,7 +147,7 @@ struct span transaction_find(struct transaction *transaction, enum store_db db,
                    : mdb_get(transaction->handle, transaction->store->dbs[db], &name, &entry);
     if (code != MDB_NOTFOUND)
         transaction->failure = code;
-    return code ? (struct span){.failed = true} : span_of(entry.mv_data, entry.mv_size);
+    return code ? (struct span){.failed = true} : checked(transaction, entry);
 }
 
 static struct span load(const struct store *store, struct span found)
@@ -215,6 +204,7 @@ replayd_status transaction_scan(struct transaction *transaction, enum store_db d
     MDB_val name, entry;
     replayd_status status = REPLAYD_OK;
     uintptr_t leaf = 0;
+    size_t count = 0;
     for (MDB_cursor_op step = MDB_FIRST; !transaction->failure && !status; step = MDB_NEXT) {
         int code = mdb_cursor_get(cursor, &name, &entry, step);
         if (code != 0) {
@@ -224,10 +214,17 @@ replayd_status transaction_scan(struct transaction *transaction, enum store_db d
         if (leaf != (uintptr_t)name.mv_data / store->page_bytes)
             governor_touch(store->governor);
         leaf = (uintptr_t)name.mv_data / store->page_bytes;
-        struct span found = span_of(entry.mv_data, entry.mv_size);
-        status =
-            visit(context, decode_key(name), db == DB_PAGES ? found : load(store, found), error);
+        struct span found = checked(transaction, entry);
+        bool is_bulk = db == DB_PAGES || db == DB_VALUES;
+        if (!found.failed)
+            status = visit(context, decode_key(name), is_bulk ? found : load(store, found), error);
+        count++;
     }
+    /* Or entries that damage to the tree has hidden would pass for deleted. */
+    MDB_stat totals;
+    if (!transaction->failure && !status &&
+        (mdb_stat(transaction->handle, store->dbs[db], &totals) != 0 || totals.ms_entries != count))
+        transaction->failure = MDB_CORRUPTED;
     if (cursor)
         mdb_cursor_close(cursor);
     return status != REPLAYD_OK ? status : transaction_status(transaction, error);
@@ -244,12 +241,16 @@ uint8_t *transaction_reserve(struct transaction *transaction, enum store_db db,
     else
         store->stray_bytes += db == DB_PAGES ? store->page_bytes : 2 * (size + NODE_BYTES);
     store->written_bytes += has_own_pages(store, size) ? store_cost(store, size) : 0;
-    /* Serials only rise. Told so, LMDB fills each leaf rather than leave it half empty. */
-    unsigned flags = MDB_RESERVE | (db == DB_CONTENTS || db == DB_VALUES ? MDB_APPEND : 0);
     if (store->written.failed && !transaction->failure)
         transaction->failure = ENOMEM;
-    if (!transaction->failure)
-        transaction->failure = mdb_put(transaction->handle, store->dbs[db], &name, &entry, flags);
+    if (transaction->failure)
+        return NULL;
+    /* Told that a key is the last, as most are, LMDB fills each leaf rather than leave it half
+     * empty. */
+    MDB_txn *handle = transaction->handle;
+    transaction->failure = mdb_put(handle, store->dbs[db], &name, &entry, MDB_RESERVE | MDB_APPEND);
+    if (transaction->failure == MDB_KEYEXIST)
+        transaction->failure = mdb_put(handle, store->dbs[db], &name, &entry, MDB_RESERVE);
     return transaction->failure ? NULL : entry.mv_data;
 }
 
@@ -307,142 +308,6 @@ replayd_status transaction_commit(struct transaction *transaction, replayd_error
     if (!transaction->failure)
         admit_written(store);
     store->written_bytes += store->stray_bytes;
-    store->file_bytes = folder_data_bytes(store->folder);
-    governor_committed(store->governor, store->file_bytes, store->stray_bytes);
+    governor_committed(store->governor, store_measure(store), store->stray_bytes);
     return transaction_status(transaction, error);
-}
-
-static replayd_status open_environment(struct store *store, replayd_error *error)
-{
-    /* Growing a map unmaps it under its readers, and a full one can refuse even deletes. So it is
-     * mapped once, far larger than the file will be; the disk budget is enforced elsewhere. */
-    store->map_bytes = round_up(2 * max_u64(store->budget->disk_bytes, store->file_bytes), GB) + GB;
-    int code = mdb_env_create(&store->environment);
-    if (code == 0) {
-        mdb_env_set_maxdbs(store->environment, DB_COUNT);
-        mdb_env_set_maxreaders(store->environment, MAX_READERS);
-        mdb_env_set_mapsize(store->environment, store->map_bytes);
-        code =
-            mdb_env_open(store->environment, store->folder->path, MDB_NOTLS | MDB_NORDAHEAD, 0600);
-    }
-    if (code == ENOMEM)
-        return FAIL(error, REPLAYD_NO_MEMORY,
-                    "cannot reserve %s of address space for the store; raise `ulimit -v`, or "
-                    "lower --disk-gb",
-                    text_bytes((double)store->map_bytes).text);
-    if (code != 0)
-        return transaction_status(&(struct transaction){store, .failure = code}, error);
-    MDB_stat status;
-    mdb_env_stat(store->environment, &status);
-    mdb_env_get_fd(store->environment, &store->file);
-    store->page_bytes = status.ms_psize;
-    if (status.ms_entries > 0)
-        return REPLAYD_OK;
-
-    struct buffer meta = {0};
-    put_bytes(&meta, MAGIC, sizeof MAGIC);
-    put_u32(&meta, STORE_FORMAT);
-    put_u64(&meta, random_entropy() >> 16);
-    struct transaction writer = store_write(store);
-    for (int db = 0; db < DB_COUNT && !writer.failure; db++)
-        writer.failure = mdb_dbi_open(writer.handle, db_names[db], MDB_CREATE, &store->dbs[db]);
-    transaction_put(&writer, DB_META, (struct store_key){0}, &meta);
-    buffer_free(&meta);
-    if (writer.failure)
-        transaction_end(&writer);
-    else
-        writer.failure = mdb_txn_commit(writer.handle);
-    if (!writer.failure && fsync(store->folder->descriptor) != 0)
-        writer.failure = errno;
-    return transaction_status(&writer, error);
-}
-
-/* LMDB does not say where its map is, but the kernel can, given an address inside it. */
-static const uint8_t *find_map(const uint8_t *inside)
-{
-    FILE *maps = fopen("/proc/self/maps", "re");
-    const uint8_t *map = NULL;
-    uintptr_t start, end, offset;
-    while (maps && !map &&
-           fscanf(maps, "%" SCNxPTR "-%" SCNxPTR " %*s %" SCNxPTR "%*[^\n]", &start, &end,
-                  &offset) == 3)
-        if (start <= (uintptr_t)inside && (uintptr_t)inside < end)
-            map = inside - ((uintptr_t)inside - start + offset);
-    if (maps)
-        fclose(maps);
-    return map;
-}
-
-static replayd_status read_meta(struct store *store, MDB_txn *handle, replayd_error *error)
-{
-    uint8_t bytes[KEY_BYTES];
-    MDB_val name = encode_key(DB_META, (struct store_key){0}, bytes), entry = {0};
-    if (mdb_dbi_open(handle, db_names[DB_META], 0, &store->dbs[DB_META]) == 0)
-        mdb_get(handle, store->dbs[DB_META], &name, &entry);
-    struct span meta = span_of(entry.mv_data, entry.mv_size);
-    struct span magic = take_span(&meta, sizeof MAGIC);
-    uint32_t format = take_u32(&meta);
-    store->id = take_u64(&meta);
-    if (meta.failed || memcmp(magic.data, MAGIC, sizeof MAGIC) != 0)
-        return FAIL(error, REPLAYD_INVALID,
-                    "\"%s\" holds some other program's LMDB database; pass another --dir",
-                    store->folder->path);
-    if (format != STORE_FORMAT)
-        return FAIL(error, REPLAYD_INVALID,
-                    "the store in \"%s\" has format %" PRIu32 " and this replayd reads format %d; "
-                    "use a newer replayd",
-                    store->folder->path, format, STORE_FORMAT);
-    store->map = find_map(magic.data);
-    if (!store->map)
-        return FAIL(error, REPLAYD_SYSTEM, "cannot read /proc/self/maps; is /proc mounted?");
-    return REPLAYD_OK;
-}
-
-static replayd_status open_dbs(struct store *store, replayd_error *error)
-{
-    struct transaction reader = store_read(store);
-    replayd_status status = reader.failure ? REPLAYD_OK : read_meta(store, reader.handle, error);
-    for (int db = 0; db < DB_COUNT && !reader.failure && status == REPLAYD_OK; db++)
-        reader.failure = mdb_dbi_open(reader.handle, db_names[db], 0, &store->dbs[db]);
-    if (reader.failure || status != REPLAYD_OK)
-        transaction_end(&reader);
-    else
-        reader.failure = mdb_txn_commit(reader.handle); /* which keeps the handles open */
-    return status != REPLAYD_OK ? status : transaction_status(&reader, error);
-}
-
-replayd_status store_open(const struct folder *folder, const struct budget *budget,
-                          struct store **out, replayd_error *error)
-{
-    struct store *store = *out = calloc(1, sizeof *store);
-    if (!store)
-        return FAIL_NO_MEMORY(error);
-    store->folder = folder;
-    store->budget = budget;
-    store->file_bytes = folder_data_bytes(folder);
-    replayd_status status = open_environment(store, error);
-    if (status == REPLAYD_OK)
-        status = open_dbs(store, error);
-    if (status == REPLAYD_OK) {
-        store->file_bytes = folder_data_bytes(folder);
-        store->governor =
-            governor_create(budget, store->file, store->file_bytes, store->map, store->map_bytes);
-        status = store->governor ? REPLAYD_OK : FAIL_NO_MEMORY(error);
-    }
-    if (status != REPLAYD_OK) {
-        store_close(store);
-        *out = NULL;
-    }
-    return status;
-}
-
-void store_close(struct store *store)
-{
-    if (!store)
-        return;
-    governor_free(store->governor);
-    if (store->environment)
-        mdb_env_close(store->environment);
-    buffer_free(&store->written);
-    free(store);
 }

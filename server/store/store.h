@@ -32,9 +32,24 @@ struct store_key {
 
 struct store;
 
+enum store_use {
+    STORE_TO_SERVE,
+    STORE_TO_CHECK, /* reading, with the folder locked */
+    STORE_TO_COPY,  /* reading, beside a server if there is one */
+    STORE_TO_FILL,  /* the folder's draft, with no entries */
+};
+
+/* A file that is truncated, foreign or of a newer format is refused, and left as it is. */
 replayd_status store_open(const struct folder *folder, const struct budget *budget,
-                          struct store **out, replayd_error *error);
+                          enum store_use use, struct store **out, replayd_error *error);
 void store_close(struct store *store);
+
+/* Makes an empty store in a folder that has none. */
+replayd_status store_create(const struct folder *folder, const struct budget *budget,
+                            replayd_error *error);
+
+/* Call now and then: a snapshot that was killed would keep LMDB from ever reusing a page. */
+void store_forget_dead_readers(struct store *store);
 
 uint64_t store_id(const struct store *store);
 uint64_t store_file_bytes(const struct store *store);
@@ -48,6 +63,7 @@ struct transaction {
     struct store *store;
     struct MDB_txn *handle;
     int failure;
+    bool writes;
     uint64_t copied_bytes; /* by transaction_copy */
 };
 
@@ -75,8 +91,8 @@ struct span transaction_load(struct transaction *transaction, enum store_db db,
 typedef replayd_status store_visitor(void *context, struct store_key key, struct span entry,
                                      replayd_error *error);
 
-/* Visits every entry, in the order of numbers and then of tables. Those of DB_PAGES are not loaded.
- */
+/* Visits every entry, in the order of numbers and then of tables. Those of DB_VALUES and DB_PAGES
+ * are not loaded. */
 replayd_status transaction_scan(struct transaction *transaction, enum store_db db,
                                 store_visitor *visit, void *context, replayd_error *error);
 

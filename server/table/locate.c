@@ -47,9 +47,7 @@ static void add_slices(struct search *search, const struct stream *stream, uint6
     while (position < end && search->bytes_left > 0) {
         size_t index = stream_chunk_index(stream, position);
         const struct chunk *chunk = deque_at(&stream->chunks, index);
-        uint64_t to = index + 1 < stream->chunks.count
-                          ? min_u64(deque_key(&stream->chunks, index + 1), end)
-                          : end;
+        uint64_t to = min_u64(stream_chunk_end(stream, index), end);
         if (position + search->paged_reach < start + search->paged_rows)
             to = min_u64(to, position + search->paged_reach);
         struct located_slice next = {
@@ -105,7 +103,8 @@ replayd_status table_locate(const struct table *table, const struct read_request
         if (stretches.failed || position >= end)
             return FAIL(error, REPLAYD_INVALID, "the request is malformed");
         const struct stream *stream = table_find_stream(table, stretch.stream);
-        if (stream && position >= stream->first && end <= stream->end)
+        bool is_live = stream && position >= stream->first && end <= stream->end;
+        if (is_live && !holes_overlap(&stream->holes, position, end))
             add_slices(&search, stream, stretch.start, position, end);
         else if (located->slices.size > 0)
             break;
@@ -114,8 +113,9 @@ replayd_status table_locate(const struct table *table, const struct read_request
                         "table \"%s\" does not have steps %" PRIu64 " to %" PRIu64
                         " of stream %016" PRIx64 "; %s",
                         table->name, position, end - 1, stretch.stream,
-                        stream && position >= stream->first ? "the stream ends before that"
-                                                            : "they may have been evicted");
+                        is_live ? "some are damaged, and have been set aside"
+                        : stream && position >= stream->first ? "the stream ends before that"
+                                                              : "they may have been evicted");
     }
     bool failed = located->slices.failed || located->flags.failed || located->held_rows.failed;
     return failed ? FAIL_NO_MEMORY(error) : REPLAYD_OK;

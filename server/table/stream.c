@@ -37,6 +37,7 @@ void stream_free(struct stream *stream, struct ledger *ledger)
     list_remove(&stream->unsaved);
     deque_free(&stream->chunks);
     deque_free(&stream->ends);
+    buffer_free(&stream->holes.ranges);
     deque_free(&stream->priorities);
     map_free(&stream->held_pages);
     free(stream);
@@ -66,6 +67,11 @@ size_t stream_chunk_index(const struct stream *stream, uint64_t position)
 {
     INVARIANT(stream->first <= position && position < stream->end);
     return deque_count_below(&stream->chunks, position + 1) - 1;
+}
+
+uint64_t stream_chunk_end(const struct stream *stream, size_t index)
+{
+    return index + 1 < stream->chunks.count ? deque_key(&stream->chunks, index + 1) : stream->end;
 }
 
 struct chunk *stream_find_chunk(const struct stream *stream, uint64_t first,
@@ -120,11 +126,7 @@ void stream_trim(struct stream *stream, struct ledger *ledger, uint64_t position
     stream->first = position;
     while (stream->ends.count > 0 && end_position(deque_key(&stream->ends, 0)) < position)
         deque_pop_first(&stream->ends);
-    while (stream->chunks.count > 0) {
-        uint64_t served_end =
-            stream->chunks.count > 1 ? deque_key(&stream->chunks, 1) : stream->end;
-        if (served_end > position)
-            break;
+    while (stream->chunks.count > 0 && stream_chunk_end(stream, 0) <= position) {
         release_chunk(stream, ledger, deque_at(&stream->chunks, 0));
         deque_pop_first(&stream->chunks);
     }

@@ -5,6 +5,7 @@
 #include "base/deque.h"
 #include "base/map.h"
 #include "proto/chunk.h"
+#include "server/table/holes.h"
 #include "server/table/value.h"
 
 /* When a chunk's first and last rows arrived, counted in the store's serials. */
@@ -43,8 +44,9 @@ struct stream {
     double age;            /* when the row at `first` arrived, as that queue last saw it */
     struct list unsaved;   /* linked while `first` has changed since it was stored */
 
-    struct deque priorities;                   /* see priorities.h */
-    struct map held_pages;                     /* see pages.h */
+    struct holes holes;      /* which readers add to, so all read it under the lock */
+    struct deque priorities; /* see priorities.h */
+    struct map held_pages;   /* see pages.h */
     struct cursor_place cursors[CURSOR_COUNT]; /* see turns.h */
     uint64_t needed_from;                      /* for turns_free_consumed to work with */
 };
@@ -57,6 +59,9 @@ uint64_t stream_episodes(const struct stream *stream);
 
 /* The index of the chunk that serves a live position. */
 size_t stream_chunk_index(const struct stream *stream, uint64_t position);
+
+/* The position up to which that chunk serves. */
+uint64_t stream_chunk_end(const struct stream *stream, size_t index);
 
 /* The chunk that starts at `first` and lies in `value`; NULL if it has been dropped. */
 struct chunk *stream_find_chunk(const struct stream *stream, uint64_t first,

@@ -269,6 +269,7 @@ void table_trim(struct table *table, struct stream *stream, uint64_t position)
     uint64_t old_first = stream->first;
     before_change(table, stream);
     stream_trim(stream, &table->ledger, position);
+    table->damaged_steps -= holes_trim(&stream->holes, position);
     after_change(table, stream);
     pages_evict(&table->pages, table->schema, table_is_prioritized(table), stream, old_first);
     drop_evicted_priorities(table, stream);
@@ -431,7 +432,8 @@ uint64_t table_inserts(const struct table *table)
 
 void table_stats(const struct table *table, replayd_stats *stats)
 {
-    stats->items = (int64_t)table->totals.items;
+    stats->items = (int64_t)(table->totals.items - table->damaged_steps);
+    stats->damaged_steps = (int64_t)table->damaged_steps;
     stats->episodes = (int64_t)table->totals.episodes;
     stats->capacity = (int64_t)table_capacity(table);
     stats->raw_bytes = table->schema ? stats->items * (int64_t)table->schema->step_bytes : 0;

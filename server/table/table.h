@@ -72,6 +72,7 @@ struct table {
     struct turns turns;
 
     uint64_t samples, stale_updates;
+    uint64_t damaged_steps; /* in the holes of its streams */
     struct table_counters saved_counters;
     _Atomic uint32_t largest_chunk_bytes;
     uint64_t finished_rows, finished_bytes; /* of the finished chunks that it has ever held */

@@ -262,7 +262,8 @@ TEST(a_read_resumes_within_a_stretch_until_that_part_is_evicted)
     insert(table, &(struct chunk_head){7, 0, 100}, true, (struct arrival){0});
     struct buffer stretches = {0};
     stretch_put(&stretches, &(struct stretch){7, 16, 0, 10});
-    struct read_request request = {{{10}}, 4, buffer_span(&stretches)};
+    struct read_request request = {
+        .wanted = {{10}}, .offset = 4, .stretches = buffer_span(&stretches)};
     struct located located = {0};
     table_evict(table, 20);
     assert_ok(table_locate(table, &request, MB, &located, &test_error));

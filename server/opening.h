@@ -1,0 +1,23 @@
+/* From the flags to a folder, budgets and a store: for serving, or for a job in place of that. */
+#ifndef SERVER_OPENING_H
+#define SERVER_OPENING_H
+
+#include "server/options.h"
+#include "server/store/catalog.h"
+
+struct opened {
+    struct folder folder;
+    bool is_temporary;
+    struct budget budget;
+    struct catalog catalog;
+};
+
+/* Makes or restores the store if there is none. Call opening_close whatever the result. */
+replayd_status opening_for_serving(struct opened *opened, const struct options *options,
+                                   replayd_error *error);
+void opening_close(struct opened *opened);
+
+/* Does what --check or --snapshot asks. */
+replayd_status opening_for_job(const struct options *options, replayd_error *error);
+
+#endif

@@ -1,0 +1,34 @@
+/* What store.c, which runs transactions, shares with environment.c, which opens the file. */
+#ifndef SERVER_STORE_ENVIRONMENT_H
+#define SERVER_STORE_ENVIRONMENT_H
+
+#include <lmdb.h>
+#include <stdatomic.h>
+
+#include "server/store/store.h"
+
+enum { SHORT_KEY_BYTES = 12, KEY_BYTES = 20 };
+
+struct store {
+    const struct folder *folder;
+    const struct budget *budget;
+    MDB_env *environment;
+    MDB_dbi dbs[DB_COUNT];
+    int file;
+    const uint8_t *map;
+    uint64_t map_bytes, page_bytes;
+    uint64_t id;
+    _Atomic uint64_t file_bytes, written_bytes;
+    struct governor *governor;
+    /* Of the write transaction: entries with pages of their own, and the bytes of the rest. */
+    struct buffer written;
+    uint64_t stray_bytes;
+};
+
+/* Brings `file_bytes` up to date, and returns it. */
+uint64_t store_measure(struct store *store);
+
+/* Whether another process is taking a snapshot. */
+bool store_is_being_copied(const struct store *store);
+
+#endif

@@ -1,0 +1,280 @@
+#include "server/store/snapshot.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/text.h"
+#include "proto/block.h"
+#include "proto/schema.h"
+#include "server/log.h"
+#include "server/store/store.h"
+
+#define NAME "replayd.snapshot"
+#define DRAFT_NAME NAME ".partial"
+#define MAGIC "replayd snapshot"
+#define CACHED_BYTES (32 * MB) /* of the file, since a job's page cache counts against it */
+
+enum { END_MARK = 255, ENTRY_HEAD_BYTES = 29 };
+
+struct snapshot {
+    struct folder folder;
+    FILE *file;
+    uint64_t bytes, uncached_bytes;
+    uint64_t sum; /* of all so far: each part's checksum is the seed of the next */
+    struct buffer head, copy;
+    struct transaction reader;
+    enum store_db db;
+};
+
+static replayd_status fail_file(const struct snapshot *snapshot, replayd_error *error)
+{
+    return FAIL(error, errno == ENOENT ? REPLAYD_NOT_FOUND : REPLAYD_SYSTEM, "\"%s/" NAME "\": %s",
+                snapshot->folder.path, strerror(errno));
+}
+
+static replayd_status open_file(struct snapshot *snapshot, const char *name, bool writing,
+                                replayd_error *error)
+{
+    int flags = O_CLOEXEC | (writing ? O_WRONLY | O_CREAT | O_EXCL : O_RDONLY);
+    int file = openat(snapshot->folder.descriptor, name, flags, 0600);
+    snapshot->file = file < 0 ? NULL : fdopen(file, writing ? "w" : "r");
+    replayd_status status = snapshot->file ? REPLAYD_OK : fail_file(snapshot, error);
+    if (!snapshot->file && file >= 0)
+        close(file);
+    return status;
+}
+
+static void close_snapshot(struct snapshot *snapshot)
+{
+    if (snapshot->file)
+        fclose(snapshot->file);
+    folder_close(&snapshot->folder);
+    buffer_free(&snapshot->head);
+    buffer_free(&snapshot->copy);
+}
+
+static void advance(struct snapshot *snapshot, struct span part)
+{
+    snapshot->sum = checksum(part, snapshot->sum);
+    snapshot->bytes += part.size;
+}
+
+static bool is_cache_full(const struct snapshot *snapshot)
+{
+    return snapshot->bytes - snapshot->uncached_bytes >= CACHED_BYTES;
+}
+
+static void uncache(struct snapshot *snapshot)
+{
+    posix_fadvise(fileno(snapshot->file), 0, (off_t)snapshot->bytes, POSIX_FADV_DONTNEED);
+    snapshot->uncached_bytes = snapshot->bytes;
+}
+
+static bool sync_file(struct snapshot *snapshot)
+{
+    bool synced = fflush(snapshot->file) == 0 && fsync(fileno(snapshot->file)) == 0;
+    if (synced)
+        uncache(snapshot);
+    return synced;
+}
+
+static replayd_status write_part(struct snapshot *snapshot, struct span part, replayd_error *error)
+{
+    advance(snapshot, part);
+    bool written = fwrite(part.data, 1, part.size, snapshot->file) == part.size &&
+                   (!is_cache_full(snapshot) || sync_file(snapshot));
+    return written ? REPLAYD_OK : fail_file(snapshot, error);
+}
+
+static replayd_status write_head(struct snapshot *snapshot, replayd_error *error)
+{
+    replayd_status status = snapshot->head.failed
+                                ? FAIL_NO_MEMORY(error)
+                                : write_part(snapshot, buffer_span(&snapshot->head), error);
+    buffer_clear(&snapshot->head);
+    return status;
+}
+
+static void put_entry_head(struct buffer *out, uint8_t db, struct store_key key, size_t size)
+{
+    put_u8(out, db);
+    put_u64(out, key.number);
+    put_u32(out, key.table);
+    put_u32(out, key.column);
+    put_u64(out, key.page);
+    put_u32(out, (uint32_t)size);
+}
+
+static replayd_status write_entry(void *context, struct store_key key, struct span entry,
+                                  replayd_error *error)
+{
+    struct snapshot *snapshot = context;
+    entry = transaction_fetch(&snapshot->reader, entry, &snapshot->copy);
+    put_entry_head(&snapshot->head, (uint8_t)snapshot->db, key, entry.size);
+    replayd_status status = transaction_status(&snapshot->reader, error);
+    if (status == REPLAYD_OK)
+        status = write_head(snapshot, error);
+    return status == REPLAYD_OK ? write_part(snapshot, entry, error) : status;
+}
+
+static replayd_status write_all(struct snapshot *snapshot, struct store *store,
+                                replayd_error *error)
+{
+    put_bytes(&snapshot->head, MAGIC, strlen(MAGIC));
+    put_u32(&snapshot->head, STORE_FORMAT);
+    replayd_status status = write_head(snapshot, error);
+    snapshot->reader = store_read(store);
+    for (snapshot->db = 0; snapshot->db < DB_COUNT && status == REPLAYD_OK; snapshot->db++)
+        status = transaction_scan(&snapshot->reader, snapshot->db, write_entry, snapshot, error);
+    transaction_end(&snapshot->reader);
+    put_entry_head(&snapshot->head, END_MARK, (struct store_key){.number = snapshot->sum}, 0);
+    return status == REPLAYD_OK ? write_head(snapshot, error) : status;
+}
+
+static replayd_status write_snapshot(struct snapshot *snapshot, struct store *store,
+                                     replayd_error *error)
+{
+    int folder = snapshot->folder.descriptor;
+    /* Some shared filesystems have no locks, and are worth writing to all the same. */
+    if (folder_lock(&snapshot->folder, NULL) == REPLAYD_EXISTS)
+        return FAIL(error, REPLAYD_EXISTS, "\"%s\" is in use by another snapshot, or by a server",
+                    snapshot->folder.path);
+    unlinkat(folder, DRAFT_NAME, 0);
+    replayd_status status = open_file(snapshot, DRAFT_NAME, true, error);
+    if (status == REPLAYD_OK)
+        status = write_all(snapshot, store, error);
+    if (status == REPLAYD_OK &&
+        (!sync_file(snapshot) || renameat(folder, DRAFT_NAME, folder, NAME) != 0))
+        status = fail_file(snapshot, error);
+    if (status != REPLAYD_OK)
+        unlinkat(folder, DRAFT_NAME, 0);
+    fsync(folder);
+    return status;
+}
+
+replayd_status snapshot_take(const struct folder *folder, const struct budget *budget,
+                             const char *path, replayd_error *error)
+{
+    struct snapshot snapshot = {.folder.descriptor = -1};
+    struct store *store;
+    replayd_status status = store_open(folder, budget, STORE_TO_COPY, &store, error);
+    if (status == REPLAYD_OK)
+        status = folder_open(&snapshot.folder, path, true, error);
+    if (status == REPLAYD_OK)
+        status = write_snapshot(&snapshot, store, error);
+    store_close(store);
+    close_snapshot(&snapshot);
+    if (status != REPLAYD_OK)
+        return FAIL(error, status, "no snapshot was taken: %s", error->message);
+    log_note("wrote a snapshot of %s into \"%s\"", text_bytes((double)snapshot.bytes).text, path);
+    return REPLAYD_OK;
+}
+
+/* Into `copy`. Failed if the file has no more, or memory ran out. */
+static struct span read_part(struct snapshot *snapshot, size_t size)
+{
+    buffer_clear(&snapshot->copy);
+    /* No entry is larger than a request: a larger size is damage, and must not be allocated. */
+    uint8_t *room = size <= 2 * STEP_MAX_BYTES ? buffer_extend(&snapshot->copy, size) : NULL;
+    if (!room || fread(room, 1, size, snapshot->file) != size)
+        return (struct span){.failed = true};
+    advance(snapshot, buffer_span(&snapshot->copy));
+    if (is_cache_full(snapshot))
+        uncache(snapshot);
+    return buffer_span(&snapshot->copy);
+}
+
+static replayd_status fail_reading(const struct snapshot *snapshot, replayd_error *error)
+{
+    if (ferror(snapshot->file))
+        return fail_file(snapshot, error);
+    if (snapshot->copy.failed)
+        return FAIL_NO_MEMORY(error);
+    return FAIL(error, REPLAYD_CORRUPT, "\"%s/" NAME "\" is %s", snapshot->folder.path,
+                feof(snapshot->file) ? "truncated" : "damaged");
+}
+
+static replayd_status read_header(struct snapshot *snapshot, replayd_error *error)
+{
+    struct span header = read_part(snapshot, strlen(MAGIC) + sizeof(uint32_t));
+    struct span magic = take_span(&header, strlen(MAGIC));
+    uint32_t format = take_u32(&header);
+    if (header.failed || memcmp(magic.data, MAGIC, magic.size) != 0)
+        return fail_reading(snapshot, error);
+    if (format != STORE_FORMAT)
+        return FAIL(error, REPLAYD_INVALID,
+                    "the snapshot in \"%s\" has format %" PRIu32
+                    " and this replayd reads format %d; use a newer replayd",
+                    snapshot->folder.path, format, STORE_FORMAT);
+    return REPLAYD_OK;
+}
+
+/* Puts the next entry into the transaction, or sets `*ended`. */
+static replayd_status restore_entry(struct snapshot *snapshot, struct transaction *writer,
+                                    bool *ended, replayd_error *error)
+{
+    uint64_t sum = snapshot->sum;
+    struct span head = read_part(snapshot, ENTRY_HEAD_BYTES);
+    uint8_t db = take_u8(&head);
+    struct store_key key = {.number = take_u64(&head)};
+    key.table = take_u32(&head);
+    key.column = take_u32(&head);
+    key.page = take_u64(&head);
+    uint32_t size = take_u32(&head);
+    if ((*ended = db == END_MARK && key.number == sum))
+        return REPLAYD_OK;
+    if (head.failed || db >= DB_COUNT || read_part(snapshot, size).failed)
+        return fail_reading(snapshot, error);
+    transaction_put(writer, (enum store_db)db, key, &snapshot->copy);
+    return transaction_status(writer, error);
+}
+
+static replayd_status restore_entries(struct snapshot *snapshot, struct store *store,
+                                      const struct budget *budget, replayd_error *error)
+{
+    replayd_status status = REPLAYD_OK;
+    for (bool ended = false; !ended && status == REPLAYD_OK;) {
+        struct transaction writer = store_write(store);
+        uint64_t limit = snapshot->bytes + budget->commit_bytes;
+        while (!ended && snapshot->bytes < limit && status == REPLAYD_OK)
+            status = restore_entry(snapshot, &writer, &ended, error);
+        if (status == REPLAYD_OK)
+            status = transaction_commit(&writer, error);
+        transaction_end(&writer);
+    }
+    return status;
+}
+
+replayd_status snapshot_restore(const struct folder *folder, const struct budget *budget,
+                                const char *path, replayd_error *error)
+{
+    struct snapshot snapshot = {0};
+    struct store *store = NULL;
+    replayd_status status = folder_open(&snapshot.folder, path, false, error);
+    if (status == REPLAYD_OK)
+        status = open_file(&snapshot, NAME, false, error);
+    if (status == REPLAYD_OK)
+        status = read_header(&snapshot, error);
+    struct stat file;
+    if (status == REPLAYD_OK && fstat(fileno(snapshot.file), &file) == 0 &&
+        (uint64_t)file.st_size > budget->disk_bytes)
+        status = FAIL(error, REPLAYD_FULL, "the snapshot has %s, and the disk budget is %s",
+                      text_bytes((double)file.st_size).text,
+                      text_bytes((double)budget->disk_bytes).text);
+    if (status == REPLAYD_OK)
+        status = store_open(folder, budget, STORE_TO_FILL, &store, error);
+    if (status == REPLAYD_OK)
+        status = restore_entries(&snapshot, store, budget, error);
+    store_close(store);
+    close_snapshot(&snapshot);
+    if (folder_conclude_draft(folder, status, error) != REPLAYD_OK)
+        return FAIL(error, status ? status : REPLAYD_SYSTEM, "nothing was restored: %s",
+                    error->message);
+    log_note("restored %s from the snapshot in \"%s\"", text_bytes((double)snapshot.bytes).text,
+             path);
+    return REPLAYD_OK;
+}

@@ -1,0 +1,20 @@
+/* A snapshot: every entry of a store as one transaction saw them, in one plain file.
+ *
+ * It is written and read from front to back, so any filesystem will do, and it leaves the store's
+ * free pages behind. docs/format.md gives its bytes. */
+#ifndef SERVER_STORE_SNAPSHOT_H
+#define SERVER_STORE_SNAPSHOT_H
+
+#include "server/store/budget.h"
+#include "server/store/folder.h"
+
+/* Copies the store in `folder`, which a server may be using, into the folder `path`. An earlier
+ * snapshot there is replaced only once the new one is whole and durable. */
+replayd_status snapshot_take(const struct folder *folder, const struct budget *budget,
+                             const char *path, replayd_error *error);
+
+/* Makes a store in `folder`, which has none, from the snapshot in `path`: all of it, or nothing. */
+replayd_status snapshot_restore(const struct folder *folder, const struct budget *budget,
+                                const char *path, replayd_error *error);
+
+#endif
