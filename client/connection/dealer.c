@@ -132,8 +132,8 @@ static const char *explain_handshake(struct dealer *dealer, uint16_t event)
                    : "asks for a key; give its client.key as key_file or in $REPLAYD_KEY_FILE";
     /* A server hangs up on what was encrypted for another. So does one that is being killed. */
     if (dealer->has_keys && !dealer->has_been_admitted && ++dealer->hang_ups >= 3)
-        return "hangs up on this client's key, which must be for another server; use the "
-               "client.key that goes with its server.key";
+        return "hangs up on this client's key, so it has other keys or none; use the client.key "
+               "that goes with its server.key";
     return NULL;
 }
 

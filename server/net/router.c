@@ -15,7 +15,6 @@ _Static_assert(sizeof(zmq_msg_t) <= sizeof(struct message), "a message holds a z
 enum { ROUTING_ID_BYTES = 7 };
 
 #define ZAP_ADDRESS "inproc://zeromq.zap.01"
-#define ZAP_DOMAIN "replayd"
 
 /* The frames of ZeroMQ's question whether to admit a client. */
 enum {
@@ -142,12 +141,8 @@ replayd_status router_bind(struct router *router, const char *address, int liste
                            char bound[256], replayd_error *error)
 {
     /* Each endpoint keeps the options that it was bound with. */
-    if (router->gate) {
-        bool is_tcp = listener < 0;
-        set_option(router, ZMQ_CURVE_SERVER, is_tcp);
-        INVARIANT(zmq_setsockopt(router->socket, ZMQ_ZAP_DOMAIN, is_tcp ? ZAP_DOMAIN : NULL,
-                                 is_tcp ? strlen(ZAP_DOMAIN) : 0) == 0);
-    }
+    if (router->gate)
+        set_option(router, ZMQ_CURVE_SERVER, listener < 0);
     set_option(router, ZMQ_USE_FD, listener);
     set_option(router, ZMQ_IPV6, strchr(address, '[') != NULL);
     if (zmq_bind(router->socket, address) != 0)

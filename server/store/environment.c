@@ -214,14 +214,15 @@ static replayd_status open_at_rest(struct store *store, bool writing, replayd_er
     if (status != REPLAYD_OK || !writing)
         return status;
     mdb_env_close(store->environment);
-    if ((status = open_environment(store, path, 0, error)) != REPLAYD_OK)
+    store->environment = NULL;
+    status = status_of(store, folder_make_lock_file(store->folder), error);
+    if (status != REPLAYD_OK || (status = open_environment(store, path, 0, error)) != REPLAYD_OK)
         return status;
     /* If a snapshot has kept the lock file alive, taking the writer's lock is what makes LMDB
      * notice a commit that the last server finished as it died. */
     struct transaction writer = store_write(store);
     transaction_end(&writer);
-    fsync(store->folder->descriptor); /* whoever made the file may have died before this */
-    return REPLAYD_OK;
+    return status_of(store, folder_sync(store->folder), error);
 }
 
 static replayd_status open_beside_server(struct store *store, replayd_error *error)

@@ -14,6 +14,7 @@
 #include "server/store/mounts.h"
 
 #define READERS_NAME "lock.mdb"
+#define READERS_BYTES 8192
 
 /* A new folder survives a power loss only once its parent is synced. */
 static void make_folder(const char *path, mode_t mode)
@@ -76,6 +77,26 @@ replayd_status folder_check_local(const struct folder *folder, replayd_error *er
                 "store; use a local disk and put snapshots here, or take the risk with "
                 "--allow-network-fs or REPLAYD_ALLOW_NETWORK_FS=1",
                 folder->path, type);
+}
+
+int folder_make_lock_file(const struct folder *folder)
+{
+    int file = openat(folder->descriptor, READERS_NAME, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (file < 0)
+        return errno;
+    int cause = posix_fallocate(file, 0, READERS_BYTES);
+    close(file);
+    return cause;
+}
+
+int folder_sync(const struct folder *folder)
+{
+    int parent = openat(folder->descriptor, "..", O_RDONLY | O_CLOEXEC); /* we may not be let */
+    if (parent >= 0) {
+        fsync(parent);
+        close(parent);
+    }
+    return fsync(folder->descriptor) == 0 ? 0 : errno;
 }
 
 replayd_status folder_conclude_draft(const struct folder *folder, replayd_status status,

@@ -23,6 +23,11 @@ replayd_status folder_lock(const struct folder *folder, replayd_error *error);
 /* Refuses a folder on a network filesystem. */
 replayd_status folder_check_local(const struct folder *folder, replayd_error *error);
 
+/* These two return 0 or an errno. LMDB maps its lock file without giving it room, which on a full
+ * disk is a SIGBUS. And whoever made the folder or the store may have died before syncing them. */
+int folder_make_lock_file(const struct folder *folder);
+int folder_sync(const struct folder *folder);
+
 /* A new data file is made as a draft, so that a store is either whole or not there. If `status` is
  * REPLAYD_OK the draft becomes the store, durably; otherwise it is deleted. */
 replayd_status folder_conclude_draft(const struct folder *folder, replayd_status status,

@@ -115,6 +115,11 @@ replayd_status transaction_status(const struct transaction *transaction, replayd
         return FAIL(error, REPLAYD_FULL,
                     "the disk that holds \"%s\" is full; free some space, or lower --disk-gb",
                     store->folder->path);
+    if (failure == MDB_PANIC)
+        return FAIL(
+            error, REPLAYD_SYSTEM,
+            "the disk that holds \"%s\" is full or failing, and refused the end of a commit",
+            store->folder->path);
     if (failure == EBUSY)
         return FAIL(error, REPLAYD_FULL,
                     "the store has reached its disk budget while a snapshot is being taken, and "

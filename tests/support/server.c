@@ -10,7 +10,8 @@
 
 #include "tests/support/process.h"
 
-bool test_server_try_start(struct test_server *server, const char *const *flags)
+/* Returns its stdout. */
+static FILE *spawn(struct test_server *server, const char *const *flags)
 {
     if (!server->dir)
         server->dir = test_folder();
@@ -36,12 +37,37 @@ bool test_server_try_start(struct test_server *server, const char *const *flags)
     }
     close(log);
     close(output[1]);
-    FILE *lines = fdopen(output[0], "r");
+    return fdopen(output[0], "r");
+}
+
+int test_server_run_job(struct test_server *server, const char *const *flags)
+{
+    FILE *lines = spawn(server, flags);
+    while (fgetc(lines) != EOF)
+        continue;
+    fclose(lines);
+    int status;
+    assert_int_equal(waitpid(server->pid, &status, 0), server->pid);
+    if (!WIFEXITED(status))
+        fail_msg("replayd ended with status %#x:\n%s", (unsigned)status, test_server_log(server));
+    return WEXITSTATUS(status);
+}
+
+bool test_server_try_start(struct test_server *server, const char *const *flags)
+{
+    FILE *lines = spawn(server, flags);
     bool ready = fscanf(lines, "replayd ready on %1023[^\n]", server->endpoint) == 1;
     fclose(lines);
     if (!ready)
         test_server_wait_for_failure(server);
     return ready;
+}
+
+void test_server_expect_refusal(struct test_server *server, const char *text,
+                                const char *const *flags)
+{
+    assert_false(test_server_try_start(server, flags));
+    assert_contains(test_server_log(server), text);
 }
 
 void test_server_wait(struct test_server *server)

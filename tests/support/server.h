@@ -22,6 +22,17 @@ bool test_server_try_start(struct test_server *server, const char *const *flags)
 #define test_server_start(server, ...)                                                             \
     assert_true(test_server_try_start(server, (const char *const[]){__VA_ARGS__, NULL}))
 
+/* test_server_job(&server, "--check") runs replayd to its end, and gives its exit status. */
+#define test_server_job(server, ...)                                                               \
+    test_server_run_job(server, (const char *const[]){__VA_ARGS__, NULL})
+int test_server_run_job(struct test_server *server, const char *const *flags);
+
+/* Checks that replayd does not start with the flags, and that its log has `text`. */
+#define assert_refused(server, text, ...)                                                          \
+    test_server_expect_refusal(server, text, (const char *const[]){__VA_ARGS__, NULL})
+void test_server_expect_refusal(struct test_server *server, const char *text,
+                                const char *const *flags);
+
 /* Waits for the server to exit, which it must do cleanly. */
 void test_server_wait(struct test_server *server);
 

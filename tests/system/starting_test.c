@@ -8,15 +8,6 @@
 
 #include "tests/support/steps.h"
 
-static void expect_refusal(struct test_server *server, const char *text, const char *const *flags)
-{
-    assert_false(test_server_try_start(server, flags));
-    assert_contains(test_server_log(server), text);
-}
-
-#define assert_refused(server, text, ...)                                                          \
-    expect_refusal(server, text, (const char *const[]){__VA_ARGS__, NULL})
-
 static replayd_status try_connect(const char *endpoint, const char *dir)
 {
     replayd_client_options options = REPLAYD_CLIENT_OPTIONS_INIT;
@@ -59,20 +50,6 @@ TEST(a_store_or_an_address_in_use_is_refused_and_its_server_goes_on)
     rig_stop(&rig);
     assert_refused(&rig.server, "--temporary would delete the store", "--temporary");
     assert_int_equal(access(endpoint + strlen("ipc://"), F_OK), 0);
-}
-
-TEST(a_file_that_is_no_store_is_refused_and_left_as_it_was)
-{
-    struct test_server server = {test_folder()};
-    char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/data.mdb", server.dir);
-    FILE *file = fopen(path, "w");
-    fprintf(file, "%9000s", "notes");
-    fclose(file);
-    assert_refused(&server, "not an LMDB file", NULL);
-    struct stat status;
-    assert_true(stat(path, &status) == 0 && status.st_size == 9000);
-    assert_refused(&(struct test_server){path}, "Not a directory", NULL);
 }
 
 TEST(a_store_is_found_through_a_long_path_and_its_socket_is_its_owners_alone)
@@ -126,7 +103,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_wrong_flag_is_named),
         cmocka_unit_test(a_store_or_an_address_in_use_is_refused_and_its_server_goes_on),
-        cmocka_unit_test(a_file_that_is_no_store_is_refused_and_left_as_it_was),
+
         cmocka_unit_test(a_store_is_found_through_a_long_path_and_its_socket_is_its_owners_alone),
         cmocka_unit_test(with_no_address_a_client_tries_the_environment_then_the_default_folder),
         cmocka_unit_test(a_tcp_port_whose_server_has_gone_is_named),

@@ -37,7 +37,7 @@ static int set_up(void **state)
     static struct governed governed;
     static const uint8_t zeros[MB];
     struct folder folder;
-    assert_ok(folder_open(&folder, test_folder(), &test_error));
+    assert_ok(folder_open(&folder, test_folder(), true, &test_error));
     *state = folder_is_in_ram(&folder) ? NULL : &governed;
     governed.file = openat(folder.descriptor, "data", O_RDWR | O_CREAT, 0600);
     folder_close(&folder);
