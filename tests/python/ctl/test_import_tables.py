@@ -58,7 +58,7 @@ def test_an_import_neither_waits_for_a_ratio_nor_earns_credit(ctl, new_table, tm
 
 def test_a_table_that_is_too_small_says_so(ctl, name, tmp_path):
     result = ctl("import", name, save(tmp_path, 1, 2, 3), "--capacity", "5e0")
-    assert "room for only 5 steps" in result.err
+    assert "only the newest 5 steps" in result.err
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])

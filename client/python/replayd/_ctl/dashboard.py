@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from rich.console import Group, RenderableType
+from rich.console import Console, Group, RenderableType
 from rich.padding import Padding
 from rich.progress_bar import ProgressBar
 from rich.table import Column, Table
@@ -13,12 +13,22 @@ from replayd._ctl.terminal import counted, printable, size
 from replayd._ctl.watch import GB, Report
 
 _BAR_WIDTH = 20
+_FIELDS_ON_SCREEN = (16, 8, 4, 1, 0)
 
 
 def render(reports: list[Report], most_fields: int | None = None) -> RenderableType:
     """Of each table's fields, the largest come first."""
     blocks = [block for report in reports for block in _blocks(report, most_fields)]
     return Group(*[line for block in blocks for line in ("", block)][1:])
+
+
+def fit(reports: list[Report], console: Console) -> RenderableType:
+    """With as many fields as the screen has lines for."""
+    for most_fields in _FIELDS_ON_SCREEN:
+        screen = Group(render(reports, most_fields), "", Text("q quits", "dim"))
+        if len(console.render_lines(screen)) <= console.height:
+            break
+    return screen
 
 
 def _blocks(report: Report, most_fields: int | None) -> Iterator[RenderableType]:
@@ -53,26 +63,31 @@ def _budgets(server: Report) -> Table:
 
 def _table(name: str, table: Report, most_fields: int | None) -> Iterator[RenderableType]:
     yield Text.assemble(("table ", "bold"), (printable(name), "bold cyan"))
-    steps, episodes = counted(table["items"], "step"), counted(table["episodes"], "episode")
-    if math.isfinite(capacity := table["capacity"]):
-        grid = _gauges()
-        fill = f"{table['items']:,} of {counted(capacity, 'step')} in {episodes}"
-        grid.add_row("fill", _bar(table["items"], capacity), fill)
-        yield grid
     lines = _gauges()
-    if not math.isfinite(capacity):
-        lines.add_row("fill", f"{steps} in {episodes}; the disk is its limit")
+    lines.add_row("fill", _fill(table))
     if table["items"]:
         lines.add_row("size", _density(table))
-    lines.add_row("rates", _rates(table))
+    rates = (f"{table[f'{kind}_per_second']:,.0f} {kind}/s" for kind in ("inserts", "samples"))
+    lines.add_row("rates", ", ".join(rates))
+    lines.add_row("replay", _replay_ratio(table))
     waits = [Text(line, "yellow") for line in _waits(table)]
     lines.add_row("waits", Group(*waits) if waits else "nobody is waiting")
     if table["damaged_steps"]:
         damage = f"{counted(table['damaged_steps'], 'step')} set aside; see replayd --check"
         lines.add_row("damage", Text(damage, "bold red"))
     yield lines
-    if table["items"]:
+    if table["items"] and most_fields != 0:
         yield Padding.indent(_fields(table, most_fields), 8)
+
+
+def _fill(table: Report) -> RenderableType:
+    items, capacity = table["items"], table["capacity"]
+    episodes = counted(table["episodes"], "episode")
+    if not math.isfinite(capacity):
+        return f"{counted(items, 'step')} in {episodes}; the disk is its limit"
+    grid = Table.grid(padding=(0, 2))
+    grid.add_row(_bar(items, capacity), f"{items:,} of {counted(capacity, 'step')} in {episodes}")
+    return grid
 
 
 def _density(table: Report) -> str:
@@ -82,13 +97,13 @@ def _density(table: Report) -> str:
     )
 
 
-def _rates(table: Report) -> str:
-    target = table["options"]["samples_per_insert"]
-    return (
-        f"{table['inserts_per_second']:,.0f} inserts/s, "
-        f"{table['samples_per_second']:,.0f} samples/s, replay ratio {table['replay_ratio']:,.1f}"
-        + (f" (set to {target:g})" if math.isfinite(target) else "")
-    )
+def _replay_ratio(table: Report) -> str:
+    ratios = [f"{table['replay_ratio']:,.1f} overall"]
+    if table["inserts_per_second"]:
+        ratios.insert(0, f"{table['samples_per_second'] / table['inserts_per_second']:,.1f} now")
+    if math.isfinite(target := table["options"]["samples_per_insert"]):
+        ratios.append(f"set to {target:g}")
+    return f"ratio {', '.join(ratios)}"
 
 
 def _waits(table: Report) -> Iterator[str]:

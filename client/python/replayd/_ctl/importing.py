@@ -62,7 +62,7 @@ def run(options: Namespace) -> None:
         finally:
             _account(importer, survey, options)
         if (items := len(table)) < importer.durable.steps:
-            note(f"the table has room for only {counted(items, 'step')}, and kept the newest")
+            note(f"the table has kept only the newest {counted(items, 'step')}")
 
 
 def _open_table(client: replayd.Client, survey: Survey, options: Namespace) -> replayd.Table:

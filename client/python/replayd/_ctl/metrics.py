@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 import replayd
 from replayd._ctl import arguments
-from replayd._ctl.terminal import say
+from replayd._ctl.terminal import note, say
 from replayd._ctl.watch import GB, Report, Watcher, watchers
 
 _DEFAULT_ADDRESS = "127.0.0.1:9477"
@@ -74,6 +74,9 @@ def run(options: Namespace) -> None:
     """Serve Prometheus metrics over HTTP, until interrupted."""
     host, port = options.listen
     with watchers(options, _TIMEOUT_SECONDS) as servers, suppress(KeyboardInterrupt):
+        for report in map(Watcher.report, servers):
+            if "error" in report:
+                note(f"replayd_up is 0 for now: {report['error']}")
         registry = CollectorRegistry()
         registry.register(_Collector(servers))
         try:

@@ -54,7 +54,7 @@ def _border(batch: Batch[NDArray[Any]], step: tuple[int, ...]) -> str | None:
 
 def _caption(batch: Batch[NDArray[Any]], step: tuple[int, ...]) -> str:
     values = {name[0]: _numbers(batch[name][step]).item() for name in CAPTIONED if name in batch}
-    return "   ".join(f"{letter} {value:.3g}" for letter, value in values.items())
+    return "    ".join(f"{letter} = {value:.3g}" for letter, value in values.items())
 
 
 def _frames(values: NDArray[Any], least_pixels: int) -> Iterator[Image.Image]:

@@ -97,4 +97,5 @@ def _write_film(table: replayd.Table, field: str, path: Path, options: Namespace
     # A GIF counts hundredths of a second, and viewers slow down anything under two.
     milliseconds = 10 * min(max(2, round(100 / options.fps)), 2**16 - 1)
     next(frames).save(path, save_all=True, append_images=frames, duration=milliseconds, loop=0)
-    return f"{rows:,} of the {counted(episode.rows, 'step')} of episode {number}"
+    cut = f", of which --frames allowed {rows:,}" if rows < episode.rows else ""
+    return f"the {counted(episode.rows, 'step')} of episode {number}{cut}"

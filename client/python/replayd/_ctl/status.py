@@ -12,16 +12,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from rich.console import Group
 from rich.live import Live
-from rich.text import Text
 
 import replayd
 from replayd._ctl import arguments, dashboard, terminal
 from replayd._ctl.watch import watchers
 
 _TOP_TIMEOUT_SECONDS = 3.0
-_TOP_FIELDS = 6
 
 
 def add_commands(commands: arguments.Commands) -> None:
@@ -53,7 +50,7 @@ def _finite(value: Any) -> Any:
 
 
 def top(options: Namespace) -> None:
-    """Show the same, live, until q is pressed."""
+    """Show the status, live, until q is pressed."""
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise replayd.InvalidError("top needs a terminal; use status, or status --json")
     with (
@@ -63,8 +60,8 @@ def top(options: Namespace) -> None:
         Live(console=terminal.console(), screen=True, auto_refresh=False) as screen,
     ):
         while True:
-            figures = dashboard.render([server.report() for server in servers], _TOP_FIELDS)
-            screen.update(Group(figures, "", Text("q quits", "dim")), refresh=True)
+            reports = [server.report() for server in servers]
+            screen.update(dashboard.fit(reports, screen.console), refresh=True)
             is_pressed = select.select([keyboard], [], [], options.interval)[0]
             if is_pressed and os.read(keyboard, 1) in (b"q", b""):
                 return

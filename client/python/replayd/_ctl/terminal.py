@@ -1,5 +1,6 @@
 """Writing to a terminal. Names and paths are the user's text: never markup, never escape codes."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,7 +29,7 @@ def say(line: str) -> None:
 def note(message: str) -> None:
     """All else. A line that follows the first is indented, so that it cannot pose as a message."""
     lines = "\n  ".join(map(printable, message.split("\n")))
-    console(stderr=True).print(f"replayctl: {lines}", soft_wrap=True)
+    print(f"replayctl: {lines}", file=sys.stderr)
 
 
 def size(bytes: float) -> str:
@@ -47,7 +48,7 @@ def progress(verb: str, steps: int) -> Iterator[Callable[[int], None]]:
     """Gives a function to call with the steps done so far. A log gets a line now and then."""
     errors = console(stderr=True)
     figures = "{task.completed:,} of {task.total:,} steps"
-    columns = verb, BarColumn(), TaskProgressColumn(), figures, TimeRemainingColumn()
+    columns = verb, BarColumn(20), TaskProgressColumn(), figures, TimeRemainingColumn()
     logged_at = time.monotonic()
 
     def report(done: int) -> None:

@@ -45,11 +45,15 @@ class Watcher:
 
     def _figures(self, client: replayd.Client) -> Report:
         self._shares = {name: self._shares.get(name, _Shares()) for name in client.tables()}
-        server = client.stats()
         tables = {}
         for name, shares in self._shares.items():
             with suppress(replayd.NotFoundError), client.table(name, create=False) as table:
-                tables[name] = _table_figures(table, shares, server)
+                tables[name] = _table_figures(table, shares)
+        server = client.stats()  # last, since reading the tables may have raised its RAM
+        # Only a process that samples knows how long it waited.
+        for key in *server, "wait_seconds":
+            for figures in tables.values():
+                del figures[key]
         return server | {"tables": tables}
 
 
@@ -84,13 +88,13 @@ class _Shares:
         return {name: size / total for name, size in self._bytes.items()}
 
 
-def _table_figures(table: replayd.Table, shares: _Shares, server: Report) -> Report:
+def _table_figures(table: replayd.Table, shares: _Shares) -> Report:
     stats = table.stats()
     items, stored_bytes = stats["items"], stats["stored_bytes"]
+    fractions = shares.of(table, stored_bytes)
     fields = {}
-    for name, share in shares.of(table, stored_bytes).items():
-        dtype, shape = table.fields[name]
-        size = round(share * stored_bytes)
+    for name, (dtype, shape) in table.fields.items():
+        size = round(fractions.get(name, 0) * stored_bytes)
         fields[name] = {
             "dtype": _dtypes.name(dtype),
             "shape": shape,
@@ -98,6 +102,4 @@ def _table_figures(table: replayd.Table, shares: _Shares, server: Report) -> Rep
             "stored_bytes": size,
             "items_per_gb": items * GB / size if size else 0.0,
         }
-    # Only the process that samples knows how long it waited.
-    own = {key: stats[key] for key in stats if key not in server and key != "wait_seconds"}
-    return own | {"options": table.options, "fields": fields}
+    return stats | {"options": table.options, "fields": fields}

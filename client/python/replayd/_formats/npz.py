@@ -44,7 +44,7 @@ def read(path: Path) -> Iterator[Archive]:
                 if entry.filename.endswith(_SUFFIX):
                     member = _Member(entry, stack.enter_context(archive.open(entry)))
                     if member.shape:
-                        columns[entry.filename.removesuffix(_SUFFIX)] = member
+                        columns[member.name] = member
         yield Archive(columns, archive.comment)
 
 
@@ -75,7 +75,7 @@ class _Member:
     """An array in an archive. zipfile compares its checksum as the last row is read."""
 
     def __init__(self, entry: zipfile.ZipInfo, file: IO[bytes]) -> None:
-        self._entry = entry
+        self.name = entry.filename.removesuffix(_SUFFIX)
         self._file = file
         # Version 3 differs from 2 only in how the names of a record's members are encoded.
         is_first_version = npy.read_magic(file) == (1, 0)
@@ -83,6 +83,12 @@ class _Member:
         self.shape, self._is_fortran, self.dtype = read_header(file)
         self._offset = file.tell()
         self._row_bytes = self.dtype.itemsize * math.prod(self.shape[1:])
+        size = entry.file_size - self._offset
+        fits = size == self.dtype.itemsize * math.prod(self.shape) or self.dtype.hasobject
+        if not fits or min(self.shape, default=0) < 0:
+            raise UnusableError(
+                f'"{self.name}" has {size:,} bytes, unlike a {self.dtype}{list(self.shape)}'
+            )
 
     def __getitem__(self, rows: slice) -> NDArray[Any]:
         if self._is_fortran:
@@ -96,12 +102,8 @@ class _Member:
         return self._elements(0, self.shape[0], self.shape[::-1]).T
 
     def _elements(self, start: int, stop: int, shape: tuple[int, ...]) -> NDArray[Any]:
-        size = self._entry.file_size - self._offset
-        if self.dtype.hasobject or size != self.shape[0] * self._row_bytes:
-            raise UnusableError(
-                f'"{self._entry.filename}" has {size:,} bytes, '
-                f"which are no array of {self.dtype}{list(self.shape)}"
-            )
+        if self.dtype.hasobject:
+            raise UnusableError(f'"{self.name}" holds objects, which are never unpickled')
         with unusable_on(*_DAMAGE):
             self._file.seek(self._offset + start * self._row_bytes)
             data = self._file.read((stop - start) * self._row_bytes)

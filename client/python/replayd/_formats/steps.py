@@ -143,11 +143,10 @@ def episode(columns: Columns, end: End, reward_timing: RewardTiming) -> Steps:
     if not end.has_final and end.ending == "terminated":
         # The last reward needs a row to arrive with. Zeros are what its transition leads to anyway.
         end = End(end.stop + 1, end.ending, has_final=True)
-        moved_flags = flags(end.stop, end.ending)
-        columns = {
-            name: moved_flags[name].astype(column.dtype) if name in FLAGS else Padded(column)
-            for name, column in columns.items()
-        }
+        columns = {name: Padded(column) for name, column in columns.items()}
+        for name, flag in flags(end.stop, end.ending).items():
+            if name in columns and columns[name].shape == flag.shape:
+                columns[name] = flag.astype(columns[name].dtype)
     columns = rolled(columns, OUTCOMES, 1)
     if not end.has_final:
         # What came round is a real reward, for an action whose outcome was never seen.
