@@ -57,23 +57,6 @@ replayd_status client_malformed_reply(replayd_error *error)
     return FAIL(error, REPLAYD_CORRUPT, "the server's reply is malformed");
 }
 
-replayd_status client_call(replayd_client *client, enum wire_kind kind, struct buffer request,
-                           double seconds, struct call **call, struct span *body,
-                           replayd_error *error)
-{
-    struct wait wait = wait_begin(client->interrupter, seconds);
-    replayd_status status = call_start(client->connection, kind, request, NULL, call, error);
-    if (status == REPLAYD_OK)
-        status = call_wait(*call, &wait, error);
-    if (status == REPLAYD_OK)
-        status = call_result(*call, body, error);
-    if (status != REPLAYD_OK) {
-        call_free(*call);
-        *call = NULL;
-    }
-    return status;
-}
-
 static replayd_status check_options(replayd_client_options *options, replayd_error *error)
 {
     if (options->threads == REPLAYD_UNSET)
@@ -85,23 +68,6 @@ static replayd_status check_options(replayd_client_options *options, replayd_err
     if (status != REPLAYD_OK)
         return status;
     return wait_check_seconds("the connect timeout", options->connect_timeout_seconds, error);
-}
-
-static replayd_status connect_client(replayd_client *client, const replayd_client_options *options,
-                                     replayd_error *error)
-{
-    double seconds = options->connect_timeout_seconds;
-    struct wait wait = wait_begin(client->interrupter, seconds);
-    replayd_status status = address_open(&client->address, options->endpoint, options->dir,
-                                         options->key_file, &wait, error);
-    /* A server that is known to be there gets as long to answer as for any other call. */
-    if (client->address.ipc[0])
-        wait = wait_begin(client->interrupter, fmax(seconds, options->timeout_seconds));
-    if (status == REPLAYD_OK)
-        status = connection_open(&client->address, &wait, &client->connection, error);
-    if (status == REPLAYD_OK)
-        status = pool_open((size_t)options->threads, &client->pool, error);
-    return status;
 }
 
 replayd_status replayd_client_open(const replayd_client_options *given, replayd_client **out,
@@ -123,7 +89,9 @@ replayd_status replayd_client_open(const replayd_client_options *given, replayd_
     client->process = getpid();
     client->interrupter = (struct interrupter){options.interrupted, options.interrupted_context};
     client->timeout_seconds = options.timeout_seconds;
-    status = connect_client(client, &options, error);
+    status = client_connect(client, &options, error);
+    if (status == REPLAYD_OK)
+        status = pool_open((size_t)options.threads, &client->pool, error);
     if (status == REPLAYD_OK)
         *out = client;
     else
@@ -133,15 +101,22 @@ replayd_status replayd_client_open(const replayd_client_options *given, replayd_
 
 const char *replayd_client_endpoint(const replayd_client *client)
 {
-    return client->address.endpoint;
+    return client->endpoints;
+}
+
+const char *replayd_client_shard(const replayd_client *client, size_t index, bool *is_up)
+{
+    bool exists = index < client->shard_count;
+    *is_up = exists && !is_inherited(client->process) &&
+             connection_is_up(client->shards[index].connection);
+    return exists ? client->shards[index].address.endpoint : NULL;
 }
 
 void replayd_client_close(replayd_client *client)
 {
     if (!client || is_inherited(client->process) || --client->references > 0)
         return;
-    connection_close(client->connection);
+    client_disconnect(client);
     pool_close(client->pool);
-    address_close(&client->address);
     free(client);
 }

@@ -5,16 +5,18 @@
 #include <stdatomic.h>
 #include <sys/types.h>
 
-#include "client/connection/connection.h"
+#include "client/pool.h"
+#include "client/shards.h"
 
 struct replayd_client {
     atomic_size_t references;
     pid_t process;
     struct interrupter interrupter;
     double timeout_seconds;
-    struct address address;
     struct pool *pool;
-    struct connection *connection;
+    char *endpoints; /* with commas between them */
+    size_t shard_count;
+    struct shard *shards;
 };
 
 /* Threads do not survive a fork, and a child that used the socket would wait for ever. */
@@ -27,11 +29,6 @@ replayd_status client_check(const replayd_client *client, const char *what, repl
 #define CHECK_HANDLE(handle, owner, error)                                                         \
     ((handle) ? client_check(owner, #handle, error)                                                \
               : FAIL(error, REPLAYD_INVALID, "the " #handle " is NULL"))
-
-/* Makes a call and waits for it. On success the caller frees `*call`, which `*body` lies in. */
-replayd_status client_call(replayd_client *client, enum wire_kind kind, struct buffer request,
-                           double seconds, struct call **call, struct span *body,
-                           replayd_error *error);
 
 replayd_status client_malformed_reply(replayd_error *error);
 

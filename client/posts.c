@@ -13,9 +13,14 @@ struct post {
     bool is_update, is_flush;
 };
 
-void posts_init(struct posts *posts, replayd_client *client)
+void posts_init(struct posts *posts, replayd_client *client, size_t shard)
 {
-    *posts = (struct posts){client, PTHREAD_MUTEX_INITIALIZER, DEQUE_OF(struct post)};
+    *posts = (struct posts){client, shard, PTHREAD_MUTEX_INITIALIZER, DEQUE_OF(struct post)};
+}
+
+static struct connection *connection_of(const struct posts *posts)
+{
+    return posts->client->shards[posts->shard].connection;
 }
 
 static void drop_first(struct posts *posts)
@@ -40,6 +45,8 @@ static void note_update(struct posts *posts, const struct post *post)
                               "the server has restarted since the last flush, and if it was "
                               "killed, updates from before that are lost");
     posts->may_have_lost &= !post->is_flush;
+    if (post->is_flush)
+        posts->flushed = max_u64(posts->flushed, posts->pending.popped);
 }
 
 static void reap(struct posts *posts)
@@ -54,25 +61,31 @@ static void reap(struct posts *posts)
     }
 }
 
+static bool is_behind(const struct posts *posts, uint64_t count, uint64_t bytes)
+{
+    return posts->pending.popped < count || posts->bytes > bytes;
+}
+
 /* Waits, under the lock, until the first `count` ever sent are done and at most `bytes` are
- * pending. */
+ * pending, or the shard can be spared. */
 static replayd_status await(struct posts *posts, uint64_t count, uint64_t bytes, double seconds,
                             replayd_error *error)
 {
     struct wait wait = wait_begin(posts->client->interrupter, seconds);
     replayd_status status = REPLAYD_OK;
-    for (reap(posts);
-         (posts->pending.popped < count || posts->bytes > bytes) && status == REPLAYD_OK;
+    for (reap(posts); is_behind(posts, count, bytes) && status == REPLAYD_OK &&
+                      !client_can_spare(posts->client, posts->shard);
          reap(posts)) {
         pthread_mutex_unlock(&posts->lock);
         status = wait_pause(&wait, error);
         pthread_mutex_lock(&posts->lock);
     }
     if (status == REPLAYD_TIMEOUT)
-        connection_explain_timeout(posts->client->connection,
-                                   "earlier updates are still on their way", error);
+        connection_explain_timeout(connection_of(posts), "earlier updates are still on their way",
+                                   error);
     if (status == REPLAYD_OK && posts->failure) {
         status = FAIL(error, posts->failure, "an earlier update failed: %s", posts->error.message);
+        client_name_shard(posts->client, posts->shard, error);
         posts->failure = REPLAYD_OK;
     }
     return status;
@@ -89,11 +102,13 @@ static replayd_status send_post(struct posts *posts, enum wire_kind kind, struct
     struct post post = {NULL, request.size, is_update, kind == WIRE_TABLE_FLUSH};
     request.failed |= !deque_reserve(&posts->pending);
     replayd_status status =
-        call_start(posts->client->connection, kind, request, NULL, &post.call, error);
+        call_start(connection_of(posts), kind, request, NO_NOTICE, &post.call, error);
     if (status == REPLAYD_OK) {
         deque_push(&posts->pending, &post);
         posts->bytes += post.bytes;
         posts->updates += is_update;
+        if (is_update && !post.is_flush)
+            posts->updated = sent_count(posts);
     }
     return status;
 }
@@ -102,12 +117,14 @@ replayd_status posts_send_update(struct posts *posts, enum wire_kind kind, struc
                                  replayd_error *error)
 {
     pthread_mutex_lock(&posts->lock);
-    replayd_status status = await(posts, excess(sent_count(posts), MOST_POSTS), MOST_BYTES,
-                                  posts->client->timeout_seconds, error);
-    if (status == REPLAYD_OK)
+    uint64_t count = excess(sent_count(posts), MOST_POSTS);
+    replayd_status status = await(posts, count, MOST_BYTES, posts->client->timeout_seconds, error);
+    if (status == REPLAYD_OK && !is_behind(posts, count, MOST_BYTES)) {
         status = send_post(posts, kind, request, true, error);
-    else
+    } else {
+        posts->has_dropped |= status == REPLAYD_OK && kind != WIRE_TABLE_FLUSH;
         buffer_free(&request);
+    }
     pthread_mutex_unlock(&posts->lock);
     return status;
 }
@@ -120,11 +137,29 @@ void posts_send_notice(struct posts *posts, enum wire_kind kind, struct buffer r
     pthread_mutex_unlock(&posts->lock);
 }
 
-replayd_status posts_drain(struct posts *posts, replayd_error *error)
+replayd_status posts_begin_flush(struct posts *posts, struct buffer request, uint64_t *mark,
+                                 replayd_error *error)
+{
+    pthread_mutex_lock(&posts->lock);
+    *mark = posts->updated;
+    pthread_mutex_unlock(&posts->lock);
+    return posts_send_update(posts, WIRE_TABLE_FLUSH, request, error);
+}
+
+replayd_status posts_end_flush(struct posts *posts, uint64_t mark, replayd_error *error)
 {
     pthread_mutex_lock(&posts->lock);
     replayd_status status =
         await(posts, sent_count(posts), UINT64_MAX, posts->client->timeout_seconds, error);
+    if (status == REPLAYD_OK && (posts->flushed < mark || posts->has_dropped)) {
+        status = FAIL(error, REPLAYD_UNAVAILABLE,
+                      "the shard at %s has been down since the last flush, so updates to its steps "
+                      "may be lost",
+                      posts->client->shards[posts->shard].address.endpoint);
+        posts->flushed = max_u64(posts->flushed, mark);
+        posts->unflushed_run = 0;
+        posts->may_have_lost = posts->has_dropped = false;
+    }
     pthread_mutex_unlock(&posts->lock);
     return status;
 }

@@ -5,76 +5,22 @@
 #include <string.h>
 
 #include "base/random.h"
+#include "client/round.h"
 
-struct buffer table_request(const replayd_table *table)
+struct buffer table_request(const replayd_table *table, size_t shard)
 {
     struct buffer request = request_begin();
-    put_u32(&request, table->id);
+    put_u32(&request, table->shards[shard].id);
     return request;
 }
 
-static replayd_status learn_schema(replayd_table *table, struct span *body, replayd_error *error)
+size_t table_find_store(replayd_table *table, uint64_t store)
 {
-    struct schema *schema, *none = NULL;
-    replayd_status status = schema_take(body, &schema, error);
-    if (!atomic_compare_exchange_strong(&table->schema, &none, schema))
-        schema_free(schema);
-    return status;
-}
-
-replayd_status table_fetch_schema(replayd_table *table, double seconds, replayd_error *error)
-{
-    struct call *call;
-    struct span body;
-    replayd_status status = client_call(table->client, WIRE_TABLE_SCHEMA, table_request(table),
-                                        seconds, &call, &body, error);
-    if (status == REPLAYD_OK)
-        status = learn_schema(table, &body, error);
-    call_free(call);
-    return status;
-}
-
-replayd_status table_require_schema(replayd_table *table, replayd_error *error)
-{
-    replayd_status status = table->schema
-                                ? REPLAYD_OK
-                                : table_fetch_schema(table, table->client->timeout_seconds, error);
-    if (status == REPLAYD_OK && !table->schema)
-        return FAIL(error, REPLAYD_NOT_FOUND, "table \"%s\" has never had a step", table->name);
-    return status;
-}
-
-static replayd_status call_open(replayd_table *table, struct wire_open open,
-                                const struct schema *schema, bool is_first, replayd_error *error)
-{
-    memcpy(open.name, table->name, sizeof open.name);
-    open.token = random_entropy();
-    struct buffer request = request_begin();
-    wire_open_put(&request, &open);
-    schema_put(&request, schema);
-    struct call *call;
-    struct span body;
-    replayd_status status = client_call(table->client, WIRE_TABLE_OPEN, request,
-                                        table->client->timeout_seconds, &call, &body, error);
-    if (status == REPLAYD_OK) {
-        uint32_t id = take_u32(&body);
-        bool prioritized = take_u8(&body);
-        if (is_first) { /* later, other threads may be reading these */
-            table->id = id;
-            table->prioritized = prioritized;
-        }
-        status = learn_schema(table, &body, error);
-    }
-    call_free(call);
-    return status;
-}
-
-replayd_status table_offer_schema(replayd_table *table, const struct schema *schema,
-                                  replayd_error *error)
-{
-    struct wire_open open = {.exist_ok = true, .settings = settings_unset()};
-    replayd_status status = call_open(table, open, schema, false, error);
-    return status == REPLAYD_OK && !table->schema ? client_malformed_reply(error) : status;
+    for (size_t i = 0; i < table->shard_count; i++)
+        if (client_store(table->client, i) == store &&
+            (table->shards[i].has_id || table_is_up(table, i)))
+            return i;
+    return table->shard_count;
 }
 
 /* The caller frees `lists`, which `settings` borrows from, whatever the result. */
@@ -101,7 +47,7 @@ static replayd_status open_table(replayd_table *table, const replayd_table_optio
     open.create = options.create;
     open.exist_ok = options.exist_ok;
     if (status == REPLAYD_OK)
-        status = call_open(table, open, schema, true, error);
+        status = table_open_shards(table, open, schema, error);
     schema_free(schema);
     buffer_free(&lists);
     return status;
@@ -117,13 +63,18 @@ replayd_status replayd_table_open(replayd_client *client, const char *name,
         status = name_check("table", name, error);
     if (status != REPLAYD_OK)
         return status;
-    replayd_table *table = calloc(1, sizeof *table);
+    replayd_table *table = calloc(1, sizeof *table + client->shard_count * sizeof *table->shards);
     if (!table)
         return FAIL_NO_MEMORY(error);
     table->references = 1;
     table->client = client;
     client->references++;
-    posts_init(&table->posts, client);
+    pthread_mutex_init(&table->lock, NULL);
+    table->shard_count = client->shard_count;
+    for (size_t i = 0; i < table->shard_count; i++) {
+        table->shards[i].connection = client->shards[i].connection;
+        posts_init(&table->shards[i].posts, client, i);
+    }
     snprintf(table->name, sizeof table->name, "%s", name);
     status = open_table(table, options, error);
     if (status == REPLAYD_OK)
@@ -133,15 +84,34 @@ replayd_status replayd_table_open(replayd_client *client, const char *name,
     return status;
 }
 
-/* A call whose reply has no body. */
-static replayd_status command(replayd_table *table, enum wire_kind kind, struct buffer request,
+/* A call to every shard, whose replies have no body. */
+static replayd_status command(replayd_table *table, enum wire_kind kind, const struct buffer *body,
                               replayd_error *error)
 {
-    struct call *call;
-    replayd_status status =
-        client_call(table->client, kind, request, table->client->timeout_seconds, &call,
-                    &(struct span){0}, error);
-    call_free(call);
+    struct round round;
+    replayd_status status = round_ask(&round, table->client, table, EVERY_SHARD,
+                                      table->client->timeout_seconds, kind, body, error);
+    round_free(&round);
+    return status;
+}
+
+static replayd_status configure(replayd_table *table, const struct settings *settings,
+                                replayd_error *error)
+{
+    struct round round;
+    replayd_status status = round_begin(&round, table->client, table, EVERY_SHARD,
+                                        table->client->timeout_seconds, error);
+    for (size_t shard = 0; shard < table->shard_count && status == REPLAYD_OK; shard++) {
+        struct settings part = *settings;
+        if ((status = table_divide_limits(table, shard, &part, error)) != REPLAYD_OK)
+            break;
+        struct buffer request = table_request(table, shard);
+        settings_put(&request, &part);
+        status = round_start(&round, shard, WIRE_TABLE_CONFIGURE, request, error);
+    }
+    if (status == REPLAYD_OK)
+        status = round_finish(&round, error);
+    round_free(&round);
     return status;
 }
 
@@ -157,11 +127,8 @@ replayd_status replayd_table_configure(replayd_table *table, const replayd_table
     if (status == REPLAYD_OK && options.fields)
         status =
             FAIL(error, REPLAYD_INVALID, "a table's fields cannot be changed, only its limits");
-    if (status == REPLAYD_OK) {
-        struct buffer request = table_request(table);
-        settings_put(&request, &settings);
-        status = command(table, WIRE_TABLE_CONFIGURE, request, error);
-    }
+    if (status == REPLAYD_OK)
+        status = configure(table, &settings, error);
     buffer_free(&lists);
     return status;
 }
@@ -171,16 +138,17 @@ replayd_status replayd_table_clear(replayd_table *table, replayd_error *error)
     replayd_status status = CHECK_HANDLE(table, table->client, error);
     if (status != REPLAYD_OK)
         return status;
-    struct buffer request = table_request(table);
-    put_u64(&request, random_entropy());
-    return command(table, WIRE_TABLE_CLEAR, request, error);
+    struct buffer token = {0};
+    put_u64(&token, random_entropy());
+    status = command(table, WIRE_TABLE_CLEAR, &token, error);
+    buffer_free(&token);
+    return status;
 }
 
 replayd_status replayd_table_drop(replayd_table *table, replayd_error *error)
 {
     replayd_status status = CHECK_HANDLE(table, table->client, error);
-    return status == REPLAYD_OK ? command(table, WIRE_TABLE_DROP, table_request(table), error)
-                                : status;
+    return status == REPLAYD_OK ? command(table, WIRE_TABLE_DROP, NULL, error) : status;
 }
 
 replayd_status replayd_table_fields(replayd_table *table, const replayd_array **fields,
@@ -199,7 +167,10 @@ void table_release(replayd_table *table)
 {
     if (--table->references > 0)
         return;
-    posts_close(&table->posts);
+    for (size_t i = 0; i < table->shard_count; i++) {
+        posts_close(&table->shards[i].posts);
+        call_free(table->shards[i].opening);
+    }
     schema_free(table->schema);
     free(table->field_lists);
     replayd_client_close(table->client);
@@ -210,6 +181,7 @@ void replayd_table_close(replayd_table *table)
 {
     if (!table || is_inherited(table->client->process))
         return;
-    posts_linger(&table->posts);
+    for (size_t i = 0; i < table->shard_count; i++)
+        posts_linger(&table->shards[i].posts);
     table_release(table);
 }

@@ -4,25 +4,54 @@
 
 #include "client/posts.h"
 
+/* A table's part on one shard. */
+struct table_shard {
+    struct connection *connection;
+    _Atomic bool has_id, is_open;
+    uint32_t id;
+    /* Under the table's lock: for a shard that was down, the call that opens it when it is back. */
+    struct call *opening;
+    double retry_at;
+    struct posts posts;
+};
+
 struct replayd_table {
     atomic_size_t references;
     replayd_client *client;
-    uint32_t id;
-    bool prioritized;
-    struct posts posts;
+    _Atomic bool prioritized;
     char name[NAME_MAX_BYTES + 1];
     struct schema *_Atomic schema; /* the server's; NULL until it is known, and then for good */
     struct field_lists *_Atomic field_lists; /* likewise, for replayd_table_describe */
     _Atomic uint64_t waited_nanoseconds;
+    pthread_mutex_t lock;
+    size_t shard_count;
+    struct table_shard shards[];
 };
 
 /* Drops a reference. */
 void table_release(replayd_table *table);
 
-/* A request that starts with the table's id. */
-struct buffer table_request(const replayd_table *table);
+/* A request that starts with the table's id, for a shard that has one. */
+struct buffer table_request(const replayd_table *table, size_t shard);
 
-/* Asks the server for the schema, which may still be none. */
+/* The shard whose store that is; `shard_count` if there is none. */
+size_t table_find_store(replayd_table *table, uint64_t store);
+
+/* opening.c has the rest. */
+
+/* Whether the shard is up, and has the table open. */
+bool table_is_up(replayd_table *table, size_t shard);
+
+/* Opens a new handle's table on each shard. */
+replayd_status table_open_shards(replayd_table *table, struct wire_open open,
+                                 const struct schema *schema, replayd_error *error);
+
+/* Leaves `settings` with the shard's part of their capacity and min_size. Every shard must be up.
+ */
+replayd_status table_divide_limits(const replayd_table *table, size_t shard,
+                                   struct settings *settings, replayd_error *error);
+
+/* Asks the shards for the schema, which may still be none. */
 replayd_status table_fetch_schema(replayd_table *table, double seconds, replayd_error *error);
 
 /* Fetches it if need be, and fails if there is none. */

@@ -5,15 +5,76 @@
 #include "client/table.h"
 #include "proto/row.h"
 
-/* An id from another store names no step here, and the server counts it as stale. */
-static struct step_id put_id(struct buffer *out, uint64_t store, const uint8_t *ids, size_t index)
+/* Goes through those of some ids that concern one shard. An id from no shard's store names no step
+ * here: it goes to one of them, which counts it as stale. */
+struct route {
+    replayd_table *table;
+    const uint8_t *ids;
+    size_t count;
+    size_t stray_shard;
+    size_t shard, next; /* the index of its next id */
+    struct wire_welcome server;
+};
+
+static struct step_id next_id(const struct route *route)
 {
-    struct step_id id = id_load(ids + index * REPLAYD_ID_BYTES);
-    if (id.store != store)
+    return id_load(route->ids + route->next * REPLAYD_ID_BYTES);
+}
+
+/* Moves on to the first id from `next` on that concerns the shard. False if there is none. */
+static bool find_id(struct route *route)
+{
+    for (; route->next < route->count; route->next++) {
+        uint64_t store = next_id(route).store;
+        if (store == route->server.store ||
+            (route->shard == route->stray_shard &&
+             table_find_store(route->table, store) == route->table->shard_count))
+            return true;
+    }
+    return false;
+}
+
+/* Moves on to the next id for any shard, starting the ids over for each. False after the last. */
+static bool route_on(struct route *route)
+{
+    for (; route->shard < route->table->shard_count; route->shard++, route->next = 0) {
+        const struct table_shard *shard = &route->table->shards[route->shard];
+        route->server = connection_welcome(shard->connection);
+        if ((shard->has_id || table_is_up(route->table, route->shard)) && find_id(route))
+            return true;
+    }
+    return false;
+}
+
+static struct route route_begin(replayd_table *table, const uint8_t *ids, size_t count)
+{
+    struct route route = {table, ids, count};
+    while (route.stray_shard < table->shard_count && !table_is_up(table, route.stray_shard))
+        route.stray_shard++;
+    return route;
+}
+
+static struct step_id put_id(struct buffer *out, const struct route *route)
+{
+    struct step_id id = next_id(route);
+    if (id.store != route->server.store)
         id.position = POSITION_LIMIT;
     put_u64(out, id.stream);
     put_u64(out, id.position);
     return id;
+}
+
+/* Moves past an id, and says whether a request of `bytes` is to take the shard's next as well. */
+static bool takes_another(struct route *route, size_t bytes)
+{
+    route->next++;
+    return find_id(route) && bytes < route->server.insert_bytes;
+}
+
+static replayd_status post(const struct route *route, enum wire_kind kind, struct buffer request,
+                           replayd_error *error)
+{
+    return posts_send_update(&route->table->shards[route->shard].posts, kind, request, error);
 }
 
 struct update {
@@ -48,31 +109,30 @@ static replayd_status match_value(struct update *update, size_t i, size_t id_cou
                     : schema_check_array(update->schema, index, value, &steps, 1, error);
 }
 
-/* Encodes steps from `*next` on, until the request is as large as the server likes them. */
-static struct buffer encode_steps(replayd_table *table, const struct update *update,
-                                  struct codec *codec, const uint8_t *ids, size_t id_count,
-                                  size_t *next)
+/* Encodes the shard's next steps, until the request is as large as the server likes them. */
+static struct buffer encode_steps(struct route *route, const struct update *update,
+                                  struct codec *codec)
 {
-    struct wire_welcome server = connection_welcome(table->client->connection);
-    struct buffer request = table_request(table);
+    struct buffer request = table_request(route->table, route->shard);
     put_u16(&request, (uint16_t)update->count);
     size_t step_bytes = 0;
     for (size_t i = 0; i < update->count; i++) {
         put_u16(&request, (uint16_t)update->fields[i]);
         step_bytes += update->schema->fields[update->fields[i]].bytes;
     }
-    buffer_reserve(&request, min_u64(step_bytes * (id_count - *next), server.insert_bytes));
+    buffer_reserve(&request,
+                   min_u64(step_bytes * (route->count - route->next), route->server.insert_bytes));
     do {
-        struct step_id id = put_id(&request, server.store, ids, *next);
+        struct step_id id = put_id(&request, route);
         for (size_t i = 0; i < update->count; i++) {
             const struct field *field = &update->schema->fields[update->fields[i]];
             if (id.position % field->every == 0)
                 row_encode(codec, update->schema,
                            (struct row_place){id.stream, id.position, update->fields[i]},
-                           (const uint8_t *)update->values[i].data + *next * field->bytes,
+                           (const uint8_t *)update->values[i].data + route->next * field->bytes,
                            &request);
         }
-    } while (++*next < id_count && request.size + step_bytes < server.insert_bytes);
+    } while (takes_another(route, request.size + step_bytes));
     return request;
 }
 
@@ -103,10 +163,9 @@ replayd_status replayd_table_update(replayd_table *table, const uint8_t *ids, si
     struct codec *codec = codec_create();
     if (!codec)
         return FAIL_NO_MEMORY(error);
-    for (size_t next = 0; next < id_count && status == REPLAYD_OK;)
-        status =
-            posts_send_update(&table->posts, WIRE_UPDATE,
-                              encode_steps(table, &update, codec, ids, id_count, &next), error);
+    for (struct route route = route_begin(table, ids, id_count);
+         status == REPLAYD_OK && route_on(&route);)
+        status = post(&route, WIRE_UPDATE, encode_steps(&route, &update, codec), error);
     codec_free(codec);
     return status;
 }
@@ -127,14 +186,14 @@ replayd_status replayd_table_update_priorities(replayd_table *table, const uint8
                         "the priority at position %zu is %g, and must be finite and not negative; "
                         "nothing was updated",
                         i, priorities[i]);
-    struct wire_welcome server = connection_welcome(table->client->connection);
-    for (size_t next = 0; next < id_count && status == REPLAYD_OK;) {
-        struct buffer request = table_request(table);
-        for (; next < id_count && request.size < server.insert_bytes; next++) {
-            put_id(&request, server.store, ids, next);
-            put_f64(&request, priorities[next]);
-        }
-        status = posts_send_update(&table->posts, WIRE_PRIORITIES, request, error);
+    for (struct route route = route_begin(table, ids, id_count);
+         status == REPLAYD_OK && route_on(&route);) {
+        struct buffer request = table_request(table, route.shard);
+        do {
+            put_id(&request, &route);
+            put_f64(&request, priorities[route.next]);
+        } while (takes_another(&route, request.size));
+        status = post(&route, WIRE_PRIORITIES, request, error);
     }
     return status;
 }
@@ -142,7 +201,22 @@ replayd_status replayd_table_update_priorities(replayd_table *table, const uint8
 replayd_status replayd_table_flush(replayd_table *table, replayd_error *error)
 {
     replayd_status status = CHECK_HANDLE(table, table->client, error);
-    if (status == REPLAYD_OK)
-        status = posts_send_update(&table->posts, WIRE_TABLE_FLUSH, table_request(table), error);
-    return status == REPLAYD_OK ? posts_drain(&table->posts, error) : status;
+    if (status != REPLAYD_OK)
+        return status;
+    uint64_t marks[MAX_SHARDS] = {0};
+    for (size_t i = 0; i < table->shard_count && status == REPLAYD_OK; i++)
+        if (table->shards[i].has_id)
+            status = posts_begin_flush(&table->shards[i].posts, table_request(table, i), &marks[i],
+                                       error);
+    /* One that is down must not keep the others from being waited for. */
+    replayd_status loss = REPLAYD_OK;
+    for (size_t i = 0; i < table->shard_count && status == REPLAYD_OK; i++) {
+        replayd_error cause;
+        status = posts_end_flush(&table->shards[i].posts, marks[i], &cause);
+        if (status != REPLAYD_OK)
+            loss = FAIL(error, status, "%s", cause.message);
+        if (status == REPLAYD_UNAVAILABLE)
+            status = REPLAYD_OK;
+    }
+    return status == REPLAYD_OK ? loss : status;
 }

@@ -1,5 +1,8 @@
 #include "proto/sampling.h"
 
+#include <float.h>
+#include <math.h>
+
 #include "proto/wire.h"
 
 void draw_request_put(struct buffer *out, const struct draw_request *request)
@@ -10,13 +13,23 @@ void draw_request_put(struct buffer *out, const struct draw_request *request)
     put_u32(out, request->shape.stride);
     put_u8(out, (uint8_t)request->order);
     put_u32(out, request->advance);
+    put_u32(out, request->batch);
+    put_u16(out, request->shards);
     put_u8(out, request->replaces);
-    put_u8(out, request->checks_only);
     put_u64(out, request->sampler);
     put_u64(out, request->seed);
+    put_f64(out, request->highest);
+    put_u64(out, request->charged);
     put_u64(out, request->delivered);
     put_u64(out, request->first);
-    put_u32(out, request->count);
+    put_u16(out, (uint16_t)request->asked.size);
+    put_bytes(out, request->asked.data, request->asked.size);
+}
+
+/* Within the range of a stored priority^alpha, which NaN is not. */
+static bool is_priority(double value)
+{
+    return value >= 0 && value <= FLT_MAX;
 }
 
 struct draw_request draw_request_take(struct span *in)
@@ -29,20 +42,64 @@ struct draw_request draw_request_take(struct span *in)
     shape->stride = take_u32(in);
     request.order = (replayd_order)take_u8(in);
     request.advance = take_u32(in);
+    request.batch = take_u32(in);
+    request.shards = take_u16(in);
     request.replaces = take_bool(in);
-    request.checks_only = take_bool(in);
     request.sampler = take_u64(in);
     request.seed = take_u64(in);
+    request.highest = take_f64(in);
+    request.charged = take_u64(in);
     request.delivered = take_u64(in);
     request.first = take_u64(in);
-    request.count = take_u32(in);
+    request.asked = take_span(in, take_u16(in));
+    request.count = 0;
+    for (size_t i = 0; i < request.asked.size; i++)
+        request.count += (uint32_t)__builtin_popcount(request.asked.data[i]);
     in->failed |=
         shape->kind > SHAPE_TRANSITION || shape->length == 0 || shape->length > INT32_MAX ||
         shape->history > (shape->kind == SHAPE_TRANSITION ? INT32_MAX : 0) || shape->stride == 0 ||
         shape->stride > UINT16_MAX || request.order > REPLAYD_ORDER_FIFO || request.advance == 0 ||
-        request.sampler == 0 || request.count == 0 ||
-        (request.count > WIRE_MAX_DRAWS && !request.checks_only);
+        request.batch == 0 || request.shards == 0 || request.sampler == 0 ||
+        !is_priority(request.highest) || request.first > INT64_MAX ||
+        request.asked.size * 8 > WIRE_MAX_DRAWS;
     return request;
+}
+
+void draw_request_numbers(const struct draw_request *request, uint64_t *numbers)
+{
+    for (size_t bit = 0; bit < request->asked.size * 8; bit++)
+        if (request->asked.data[bit / 8] >> bit % 8 & 1)
+            *numbers++ = request->first + bit;
+}
+
+void draw_report_put(struct buffer *out, const struct draw_report *report)
+{
+    put_u8(out, report->flags);
+    put_u64(out, report->steps);
+    put_u64(out, report->min_size);
+    put_u64(out, report->starts);
+    put_f64(out, report->weight);
+    put_f64(out, report->least);
+    put_f64(out, report->highest);
+    put_u32(out, report->drawn);
+    put_u16(out, (uint16_t)report->excuse.size);
+    put_bytes(out, report->excuse.data, report->excuse.size);
+}
+
+struct draw_report draw_report_take(struct span *in)
+{
+    struct draw_report report;
+    report.flags = take_u8(in);
+    report.steps = take_u64(in);
+    report.min_size = take_u64(in);
+    report.starts = take_u64(in);
+    report.weight = take_f64(in);
+    report.least = take_f64(in);
+    report.highest = take_f64(in);
+    report.drawn = take_u32(in);
+    report.excuse = take_span(in, take_u16(in));
+    in->failed |= !isfinite(report.weight) || report.weight < 0 || !is_priority(report.highest);
+    return report;
 }
 
 void stretch_put(struct buffer *out, const struct stretch *stretch)
@@ -126,6 +183,7 @@ void settlement_put(struct buffer *out, const struct settlement *settlement)
 {
     put_u64(out, settlement->sampler);
     put_u64(out, settlement->delivered);
+    put_u64(out, settlement->own);
     put_u8(out, settlement->closing);
 }
 
@@ -134,6 +192,7 @@ struct settlement settlement_take(struct span *in)
     struct settlement settlement;
     settlement.sampler = take_u64(in);
     settlement.delivered = take_u64(in);
+    settlement.own = take_u64(in);
     settlement.closing = take_bool(in);
     in->failed |= settlement.sampler == 0;
     return settlement;

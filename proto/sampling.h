@@ -1,5 +1,5 @@
-/* The messages of sampling. A client first draws, which picks steps and is charged once, and then
- * reads what it drew, in as many replies as that takes and with no state in the server. */
+/* The messages of sampling. A client draws, which picks steps and is charged once. The reply has
+ * as much of those steps as fits, and the client reads the rest, with no state in the server. */
 #ifndef PROTO_SAMPLING_H
 #define PROTO_SAMPLING_H
 
@@ -17,17 +17,29 @@ struct shape {
     uint32_t stride;  /* starts are multiples of this */
 };
 
+/* Whether the order hands out each start once. */
+static inline bool order_takes_turns(replayd_order order)
+{
+    return order == REPLAYD_ORDER_ONLINE || order == REPLAYD_ORDER_FIFO;
+}
+
+/* A sampler numbers its draws from 0, batch after batch. A request asks a shard for some of them,
+ * or for none, just to check its shape and to get a report. */
 struct draw_request {
     struct shape shape;
     replayd_order order;
     uint32_t advance; /* online and fifo: from one start to the next */
+    uint32_t batch;   /* the draws in each */
+    uint16_t shards;  /* among which the batch is divided */
     bool replaces;    /* it stands in for draws that were evicted unread, so it is not charged */
-    bool checks_only; /* it draws nothing, and fails only if it never could */
     uint64_t sampler; /* random: who holds what it draws from a queue */
     uint64_t seed;
-    uint64_t delivered; /* draws numbered below this have reached the caller */
-    uint64_t first;     /* the number of its first draw */
-    uint32_t count;
+    double highest;     /* priority^alpha, that another shard has reported; or 0 */
+    uint64_t charged;   /* draws that this shard has made for the sampler so far, */
+    uint64_t delivered; /* and those of them that have reached the caller */
+    uint64_t first;     /* a draw's number, */
+    struct span asked;  /* and a bit for each number from there on */
+    uint32_t count;     /* of the bits that are set; it does not travel */
 };
 
 /* What it counts as in sampled steps. */
@@ -40,6 +52,9 @@ static inline uint64_t draw_request_steps(const struct draw_request *request)
 void draw_request_put(struct buffer *out, const struct draw_request *request);
 struct draw_request draw_request_take(struct span *in);
 
+/* Lists the `count` numbers that it asks for. */
+void draw_request_numbers(const struct draw_request *request, uint64_t *numbers);
+
 /* The steps [start - before, start + rows) of a stream. */
 struct stretch {
     uint64_t stream, start;
@@ -49,8 +64,26 @@ struct stretch {
 void stretch_put(struct buffer *out, const struct stretch *stretch);
 struct stretch stretch_take(struct span *in);
 
-/* The byte before a reply's draws. */
-enum { DRAW_REWARD_COMES_LATER = 1, DRAW_CHARGED = 2 };
+enum {
+    DRAW_REWARD_COMES_LATER = 1, /* with the next observation */
+    DRAW_CHARGED = 2,            /* to a ratio */
+    DRAW_WRITERS_WAIT = 4        /* for a learner */
+};
+
+/* What a shard says of itself before its draws, so that a client can divide the next batch. */
+struct draw_report {
+    uint8_t flags;
+    uint64_t steps, min_size;
+    uint64_t starts;    /* that are valid */
+    double weight;      /* their number, or in the prioritized order their sum of priority^alpha */
+    double least;       /* the least of those that is not 0 */
+    double highest;     /* what a new step gets */
+    uint32_t drawn;     /* the first so many of those asked for */
+    struct span excuse; /* text: why it made no more, or has no weight */
+};
+
+void draw_report_put(struct buffer *out, const struct draw_report *report);
+struct draw_report draw_report_take(struct span *in);
 
 struct draw {
     struct stretch stretch;
@@ -85,6 +118,7 @@ struct wire_slice wire_slice_take(struct span *in);
 struct settlement {
     uint64_t sampler;
     uint64_t delivered; /* those numbered below this have reached the caller */
+    uint64_t own;       /* how many of them this shard made */
     bool closing;       /* the others never will */
 };
 

@@ -176,6 +176,14 @@ void settings_apply(struct settings *settings, const struct settings *changes)
             settings->of[i] = changes->of[i];
 }
 
+void settings_copy_fixed(struct settings *settings, const struct settings *other)
+{
+    for (size_t i = 0; i < SETTING_COUNT; i++)
+        if (rules[i].fixed)
+            settings->of[i] = other->of[i];
+    memcpy(settings->lists, other->lists, sizeof settings->lists);
+}
+
 replayd_status settings_check_new(const struct settings *settings, replayd_error *error)
 {
     if ((settings->lists[SPARSE_FIELDS].size > 0) != (settings->of[KEEP_EVERY] > 1))

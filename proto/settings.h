@@ -50,6 +50,9 @@ bool settings_keep_lists(struct settings *settings, struct buffer *lists);
 /* Sets what `changes` sets. */
 void settings_apply(struct settings *settings, const struct settings *changes);
 
+/* Takes from `other` all that cannot be changed. The lists are borrowed. */
+void settings_copy_fixed(struct settings *settings, const struct settings *other);
+
 /* Checks that those of a new table make sense together. */
 replayd_status settings_check_new(const struct settings *settings, replayd_error *error);
 

@@ -33,6 +33,7 @@ enum wire_kind {
     WIRE_TABLE_DROP = 24,
     WIRE_INSERT = 32,
     WIRE_ADMIT = 33,
+    WIRE_PLACE = 34,
     WIRE_DRAW = 48,
     WIRE_READ = 49,
     WIRE_SETTLE = 50,

@@ -11,12 +11,17 @@ static const char *from_environment(const char *name)
     return value && value[0] ? value : NULL;
 }
 
+const char *address_choose_endpoint(const char *endpoint, const char *dir)
+{
+    return endpoint || dir ? endpoint : from_environment("REPLAYD_ENDPOINT");
+}
+
 static replayd_status resolve(struct address *address, const char *endpoint, const char *dir,
                               replayd_error *error)
 {
     if (endpoint && dir)
         return FAIL(error, REPLAYD_INVALID, "give an endpoint or a dir, not both");
-    if (!endpoint && !dir && !(endpoint = from_environment("REPLAYD_ENDPOINT")))
+    if (!endpoint && !dir)
         dir = from_environment("REPLAYD_DIR");
     const char *path = endpoint ? endpoint_after(endpoint, IPC_PREFIX) : NULL;
     if (!endpoint)
@@ -41,7 +46,7 @@ static replayd_status await_listener(struct address *address, const char *path, 
 {
     for (;;) {
         replayd_status status = socket_path_open(&address->path, path, error);
-        if (status != REPLAYD_OK && status != REPLAYD_NOT_FOUND)
+        if (!wait || (status != REPLAYD_OK && status != REPLAYD_NOT_FOUND))
             return status;
         int cause = status == REPLAYD_OK ? socket_path_probe(&address->path) : ENOENT;
         if (cause == 0)

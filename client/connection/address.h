@@ -13,8 +13,12 @@ struct address {
     struct key secret, server_key; /* empty unless the endpoint is tcp and there is a key file */
 };
 
-/* Takes the first of `endpoint`, `dir`, the environment's and the default that is given. For ipc,
- * waits until something listens there. Call address_close whatever the result. */
+/* `endpoint`, or with neither that nor `dir` the environment's; maybe NULL. It may be a list. */
+const char *address_choose_endpoint(const char *endpoint, const char *dir);
+
+/* Takes the first of `endpoint`, `dir`, the environment's folder and the default that is given. For
+ * ipc, and unless `wait` is NULL, waits until something listens there. Call address_close whatever
+ * the result. */
 replayd_status address_open(struct address *address, const char *endpoint, const char *dir,
                             const char *key_file, struct wait *wait, replayd_error *error);
 void address_close(struct address *address);

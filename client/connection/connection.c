@@ -6,8 +6,11 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "base/list.h"
 #include "base/text.h"
 #include "client/connection/dealer.h"
+
+#define SILENT_SECONDS (3 * WIRE_PING_SECONDS)
 
 /* Inserts and posts wait for the disk, so they get only their share of the calls, and never hold up
  * samples. Posts must also arrive in their order. */
@@ -22,7 +25,7 @@ struct call {
     struct buffer request;
     enum { CALL_QUEUED, CALL_RESERVING, CALL_SENT, CALL_DONE } state;
     bool abandoned; /* its caller has gone, but the server still counts it */
-    struct task *notify;
+    struct notice notice;
     pthread_cond_t done;
     replayd_status status;
     replayd_error error;
@@ -74,8 +77,8 @@ static void complete(struct call *call, replayd_status status)
 {
     call->state = CALL_DONE;
     call->status = status;
-    if (call->notify)
-        task_schedule(call->notify, 0);
+    if (call->notice.give)
+        call->notice.give(call->notice.context);
     else
         pthread_cond_signal(&call->done);
 }
@@ -265,8 +268,8 @@ static void *run(void *argument)
     return NULL;
 }
 
-static replayd_status await_welcome(struct connection *connection, struct wait *wait,
-                                    replayd_error *error)
+replayd_status connection_await_welcome(struct connection *connection, struct wait *wait,
+                                        replayd_error *error)
 {
     replayd_status status = REPLAYD_OK;
     pthread_mutex_lock(&connection->lock);
@@ -275,20 +278,17 @@ static replayd_status await_welcome(struct connection *connection, struct wait *
     if (connection->refusal)
         status = FAIL(error, connection->refusal, "%s", connection->refusal_error.message);
     pthread_mutex_unlock(&connection->lock);
-    if (status == REPLAYD_TIMEOUT)
-        return FAIL(error, REPLAYD_UNAVAILABLE,
-                    "no server answered at %s within %g s; is replayd listening there?",
-                    connection->address->endpoint, wait->seconds);
     return status;
 }
 
-replayd_status connection_open(const struct address *address, struct wait *wait,
-                               struct connection **out, replayd_error *error)
+replayd_status connection_open(const struct address *address, struct connection **out,
+                               replayd_error *error)
 {
     struct connection *connection = calloc(1, sizeof *connection);
     if (!connection)
         return FAIL_NO_MEMORY(error);
     connection->address = address;
+    connection->heard_at = clock_now();
     pthread_mutex_init(&connection->lock, NULL);
     condition_init(&connection->welcomed);
     for (enum lane lane = 0; lane < LANES; lane++) {
@@ -303,8 +303,6 @@ replayd_status connection_open(const struct address *address, struct wait *wait,
     if (status == REPLAYD_OK)
         status = thread_start(&connection->thread, "replayd-net", run, connection, error);
     connection->started = status == REPLAYD_OK;
-    if (status == REPLAYD_OK)
-        status = await_welcome(connection, wait, error);
     if (status != REPLAYD_OK)
         connection_close(connection);
     *out = status == REPLAYD_OK ? connection : NULL;
@@ -348,6 +346,14 @@ uint64_t connection_session(struct connection *connection)
     uint64_t session = connection->session;
     pthread_mutex_unlock(&connection->lock);
     return session;
+}
+
+bool connection_is_up(struct connection *connection)
+{
+    pthread_mutex_lock(&connection->lock);
+    bool is_up = connection->session && clock_now() - connection->heard_at < SILENT_SECONDS;
+    pthread_mutex_unlock(&connection->lock);
+    return is_up;
 }
 
 void connection_count_writer(struct connection *connection, int change)
@@ -395,7 +401,7 @@ void call_repeat(struct call *call)
 }
 
 replayd_status call_start(struct connection *connection, enum wire_kind kind, struct buffer request,
-                          struct task *notify, struct call **out, replayd_error *error)
+                          struct notice notice, struct call **out, replayd_error *error)
 {
     struct call *call = *out = request.failed ? NULL : malloc(sizeof *call);
     if (!call) {
@@ -403,7 +409,7 @@ replayd_status call_start(struct connection *connection, enum wire_kind kind, st
         return FAIL_NO_MEMORY(error);
     }
     *call =
-        (struct call){.connection = connection, .kind = kind, .request = request, .notify = notify};
+        (struct call){.connection = connection, .kind = kind, .request = request, .notice = notice};
     condition_init(&call->done);
     call_repeat(call);
     return REPLAYD_OK;

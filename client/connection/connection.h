@@ -6,22 +6,29 @@
 #define CLIENT_CONNECTION_CONNECTION_H
 
 #include "client/connection/address.h"
-#include "client/pool.h"
 #include "proto/wire.h"
 
 struct connection;
 struct call;
 
-/* Returns once the server has welcomed us. `address` must outlive the connection. */
-replayd_status connection_open(const struct address *address, struct wait *wait,
-                               struct connection **out, replayd_error *error);
+/* Connects in the background. `address` must outlive the connection. */
+replayd_status connection_open(const struct address *address, struct connection **out,
+                               replayd_error *error);
+
+/* Returns once the server has welcomed us for the first time, or has refused to. */
+replayd_status connection_await_welcome(struct connection *connection, struct wait *wait,
+                                        replayd_error *error);
 
 /* Every call must have been freed. */
 void connection_close(struct connection *connection);
 
+/* All zero until there has been one. */
 struct wire_welcome connection_welcome(struct connection *connection);
 
 uint64_t connection_session(struct connection *connection);
+
+/* Whether there is a session, with a server that has been heard from lately. */
+bool connection_is_up(struct connection *connection);
 
 /* Counts a writer in or out; a stopping server waits while there are any. */
 void connection_count_writer(struct connection *connection, int change);
@@ -33,9 +40,18 @@ void connection_explain_timeout(struct connection *connection, const char *cause
 /* An empty request, with room for its header. */
 struct buffer request_begin(void);
 
-/* Takes `request`, whatever the result. `notify`, if given, is scheduled when the call is done. */
+/* What to do when a call is done. It runs under the connection's lock, and must only wake someone.
+ */
+struct notice {
+    void (*give)(void *context);
+    void *context;
+};
+
+#define NO_NOTICE ((struct notice){0})
+
+/* Takes `request`, whatever the result. */
 replayd_status call_start(struct connection *connection, enum wire_kind kind, struct buffer request,
-                          struct task *notify, struct call **out, replayd_error *error);
+                          struct notice notice, struct call **out, replayd_error *error);
 
 bool call_is_done(struct call *call);
 replayd_status call_wait(struct call *call, struct wait *wait, replayd_error *error);
@@ -49,8 +65,7 @@ uint64_t call_server_run(const struct call *call);
 /* Sends a call that is done once more. */
 void call_repeat(struct call *call);
 
-/* Need not be done: the server may then still carry it out. `notify` is not scheduled after this.
- */
+/* Need not be done: the server may then still carry it out. No notice is given after this. */
 void call_free(struct call *call);
 
 #endif

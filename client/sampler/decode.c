@@ -1,6 +1,5 @@
 #include "client/sampler/decode.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -19,24 +18,28 @@ struct helper {
 struct decoder {
     const replayd_table *table;
     const struct layout *layout;
-    uint64_t store;
     size_t step_bytes; /* of the batch, for each row that is read */
     struct codec *codec;
 
     /* The run under way. */
-    const struct part *parts;
+    struct part *parts;
     size_t count;
-    uint8_t *batch;
+    uint64_t store;
     atomic_size_t next;
-    const struct part *_Atomic damaged;
 
     size_t helper_count;
     struct helper helpers[];
 };
 
-static uint8_t *info_at(const struct decoder *decoder, replayd_info info, size_t offset)
+static uint8_t *batch_of(const struct part *part)
 {
-    return decoder->batch + layout_info(decoder->layout, info)->offset + offset;
+    return part->pick->job->batch->host;
+}
+
+static uint8_t *info_at(const struct decoder *decoder, const struct part *part, replayd_info info,
+                        size_t offset)
+{
+    return batch_of(part) + layout_info(decoder->layout, info)->offset + offset;
 }
 
 /* Where the rows of `entry` go, which begin `shift` steps after the draw's start. */
@@ -48,10 +51,10 @@ static struct row_sink sink_for(const struct decoder *decoder, const struct part
     struct row_sink sink = {slice_overlap(slice, position, entry->rows), NULL,
                             decoder->layout->host_bytes > CACHED_BATCH_BYTES ? copy_around_cache
                                                                              : memcpy};
-    size_t row =
-        part->draw * entry->rows + (size_t)((int64_t)(slice->first + sink.rows.from) - position);
+    size_t row = pick_row(part->pick) * entry->rows +
+                 (size_t)((int64_t)(slice->first + sink.rows.from) - position);
     if (sink.rows.from < sink.rows.to)
-        sink.out = decoder->batch + entry->offset +
+        sink.out = batch_of(part) + entry->offset +
                    row * decoder->table->schema->fields[entry->field].bytes;
     return sink;
 }
@@ -63,7 +66,8 @@ static void find_sinks(const struct decoder *decoder, const struct part *part,
     const struct layout_entry *next = layout_next(layout, entry);
     int64_t shift = next ? -(int64_t)layout->shape.history : 0;
     sinks[0] = sink_for(decoder, part, entry == layout->returns ? &layout->rewards : entry, shift);
-    sinks[1] = next ? sink_for(decoder, part, next, shift + part->steps) : (struct row_sink){0};
+    sinks[1] =
+        next ? sink_for(decoder, part, next, shift + part->pick->draw.steps) : (struct row_sink){0};
 }
 
 static bool decode_paged(const struct schema *schema, size_t index, const struct slice *slice,
@@ -113,14 +117,14 @@ static void write_info(const struct decoder *decoder, const struct part *part)
     struct rows rows = slice_wanted_rows(slice, length);
     for (uint32_t row = rows.from; row < rows.to; row++) {
         uint64_t position = slice->first + row;
-        size_t step = part->draw * length + (position - slice->start);
-        id_store(info_at(decoder, REPLAYD_IDS, step * REPLAYD_ID_BYTES),
+        size_t step = pick_row(part->pick) * length + (position - slice->start);
+        id_store(info_at(decoder, part, REPLAYD_IDS, step * REPLAYD_ID_BYTES),
                  (struct step_id){decoder->store, slice->stream, position});
         uint8_t flags = part->wire.flags.data[row - slice->rows.from];
-        *info_at(decoder, REPLAYD_IS_FIRST, step) = (flags & STEP_FIRST) != 0;
-        *info_at(decoder, REPLAYD_IS_LAST, step) = (flags & STEP_LAST) != 0;
-        *info_at(decoder, REPLAYD_IS_TERMINAL, step) = (flags & STEP_TERMINAL) != 0;
-        *info_at(decoder, REPLAYD_HAS_ACTION, step) = (flags & STEP_FINAL) == 0;
+        *info_at(decoder, part, REPLAYD_IS_FIRST, step) = (flags & STEP_FIRST) != 0;
+        *info_at(decoder, part, REPLAYD_IS_LAST, step) = (flags & STEP_LAST) != 0;
+        *info_at(decoder, part, REPLAYD_IS_TERMINAL, step) = (flags & STEP_TERMINAL) != 0;
+        *info_at(decoder, part, REPLAYD_HAS_ACTION, step) = (flags & STEP_FINAL) == 0;
     }
 }
 
@@ -136,8 +140,7 @@ static bool decode_part(const struct decoder *decoder, struct codec *codec, cons
 static void decode_some(struct decoder *decoder, struct codec *codec)
 {
     for (size_t i; (i = decoder->next++) < decoder->count;)
-        if (!decode_part(decoder, codec, &decoder->parts[i]))
-            decoder->damaged = &decoder->parts[i];
+        decoder->parts[i].is_damaged = !decode_part(decoder, codec, &decoder->parts[i]);
     copy_around_cache_end();
 }
 
@@ -157,7 +160,6 @@ struct decoder *decoder_create(const replayd_table *table, const struct layout *
     }
     decoder->table = table;
     decoder->layout = layout;
-    decoder->store = connection_welcome(table->client->connection).store;
     decoder->step_bytes =
         layout->host_bytes / layout->draws / (layout->shape.length + layout->shape.history);
     decoder->helper_count = helpers;
@@ -175,30 +177,22 @@ void decoder_free(struct decoder *decoder)
     free(decoder);
 }
 
-replayd_status decoder_run(struct decoder *decoder, const struct part *parts, size_t count,
-                           uint8_t *batch, replayd_error *error)
+void decoder_run(struct decoder *decoder, struct part *parts, size_t count, uint64_t store)
 {
     decoder->parts = parts;
     decoder->count = count;
-    decoder->batch = batch;
+    decoder->store = store;
     decoder->next = 0;
-    decoder->damaged = NULL;
     uint64_t steps = 0;
     for (size_t i = 0; i < count; i++)
         steps += parts[i].wire.flags.size;
-    size_t helpers = min_u64(min_u64(decoder->helper_count, count - 1),
+    size_t helpers = min_u64(min_u64(decoder->helper_count, excess(count, 1)),
                              steps * decoder->step_bytes / BYTES_WORTH_A_THREAD);
     for (size_t i = 0; i < helpers; i++)
         task_schedule(&decoder->helpers[i].task, 0);
     decode_some(decoder, decoder->codec);
     for (size_t i = 0; i < helpers; i++)
         task_cancel(&decoder->helpers[i].task);
-    const struct part *damaged = decoder->damaged;
-    if (damaged)
-        return FAIL(error, REPLAYD_CORRUPT,
-                    "table \"%s\": a block near step %" PRIu64 " of stream %016" PRIx64
-                    " fails its checksum, so the batch was dropped; the disk may be failing",
-                    decoder->table->name, damaged->wire.slice.first + damaged->wire.slice.rows.from,
-                    damaged->wire.slice.stream);
-    return REPLAYD_OK;
+    for (size_t i = 0; i < count; i++)
+        parts[i].pick->is_damaged |= parts[i].is_damaged;
 }

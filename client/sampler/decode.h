@@ -1,16 +1,16 @@
-/* Decodes the slices of one reply into a batch, on the calling thread and as many of the pool's as
- * the work is worth. */
+/* Decodes the slices of one reply into their batches, on the calling thread and as many of the
+ * pool's as the work is worth. */
 #ifndef CLIENT_SAMPLER_DECODE_H
 #define CLIENT_SAMPLER_DECODE_H
 
-#include "client/sampler/layout.h"
+#include "client/sampler/job.h"
 #include "client/table.h"
 
-/* A slice, with the draw that it is part of. */
+/* A slice, with the pick that it is part of. */
 struct part {
     struct wire_slice wire;
-    size_t draw;
-    uint32_t steps; /* from the draw's start to its successor */
+    struct pick *pick;
+    bool is_damaged; /* the decoder's own, since threads may share a pick */
 };
 
 struct decoder;
@@ -19,7 +19,7 @@ struct decoder;
 struct decoder *decoder_create(const replayd_table *table, const struct layout *layout);
 void decoder_free(struct decoder *decoder);
 
-replayd_status decoder_run(struct decoder *decoder, const struct part *parts, size_t count,
-                           uint8_t *batch, replayd_error *error);
+/* The parts come from `store`. It marks the picks of those that are damaged. */
+void decoder_run(struct decoder *decoder, struct part *parts, size_t count, uint64_t store);
 
 #endif

@@ -47,7 +47,7 @@ static double element(replayd_dtype dtype, const void *array, size_t index)
 }
 
 static void sum_rewards(const struct schema *schema, const struct layout *layout,
-                        const struct draw *draws, struct derivation derivation, uint8_t *batch)
+                        const struct pick *picks, struct derivation derivation, uint8_t *batch)
 {
     const struct layout_entry *rewards = &layout->rewards;
     replayd_dtype dtype = rewards->array.dtype;
@@ -56,7 +56,7 @@ static void sum_rewards(const struct schema *schema, const struct layout *layout
     for (size_t i = 0; i < layout->draws * width; i++) {
         size_t draw = i / width, first_row = draw * rewards->rows + derivation.reward_comes_later;
         double sum = 0;
-        for (size_t step = draws[draw].steps; step-- > 0;)
+        for (size_t step = picks[draw].draw.steps; step-- > 0;)
             sum = element(dtype, batch + rewards->offset, (first_row + step) * width + i % width) +
                   derivation.gamma * sum;
         if (dtype == REPLAYD_FLOAT64)
@@ -80,19 +80,19 @@ static void pad(uint8_t *stack, size_t frames, size_t frame_bytes, uint64_t befo
 }
 
 static void pad_stacks(const struct layout *layout, const struct layout_entry *entry,
-                       size_t frame_bytes, const struct draw *draws, replayd_padding padding,
+                       size_t frame_bytes, const struct pick *picks, replayd_padding padding,
                        uint8_t *batch)
 {
     const struct layout_entry *next = layout_next(layout, entry);
     size_t stack_bytes = entry->rows * frame_bytes;
     for (size_t i = 0; next && i < layout->draws; i++) {
-        const struct stretch *stretch = &draws[i].stretch;
+        const struct stretch *stretch = &picks[i].draw.stretch;
         pad(batch + entry->offset + i * stack_bytes, entry->rows, frame_bytes, stretch->before,
             padding);
         uint8_t *successor = batch + next->offset + i * stack_bytes;
-        if (draws[i].steps < stretch->rows)
-            pad(successor, entry->rows, frame_bytes, (uint64_t)stretch->before + draws[i].steps,
-                padding);
+        if (picks[i].draw.steps < stretch->rows)
+            pad(successor, entry->rows, frame_bytes,
+                (uint64_t)stretch->before + picks[i].draw.steps, padding);
         else
             memset(successor, 0, stack_bytes);
     }
@@ -105,21 +105,24 @@ static float *floats_of(const struct layout *layout, replayd_info info, uint8_t 
     return entry->array.name ? (float *)(batch + entry->offset) : NULL;
 }
 
-void derive(const struct schema *schema, const struct layout *layout, const struct draw *draws,
-            struct derivation derivation, uint8_t *batch)
+void derive(const struct schema *schema, const struct job *job, struct derivation derivation)
 {
+    const struct layout *layout = ring_layout(job->batch->ring);
+    const struct pick *picks = job->picks;
+    uint8_t *batch = job->batch->host;
     for (size_t i = 0; i < layout->field_count; i++)
         pad_stacks(layout, &layout->entries[i], schema->fields[layout->entries[i].field].bytes,
-                   draws, derivation.padding, batch);
+                   picks, derivation.padding, batch);
     if (layout->returns)
-        sum_rewards(schema, layout, draws, derivation, batch);
+        sum_rewards(schema, layout, picks, derivation, batch);
     float *discounts = floats_of(layout, REPLAYD_DISCOUNT, batch);
     for (size_t i = 0; discounts && i < layout->draws; i++)
-        discounts[i] = draws[i].terminated ? 0 : (float)pow(derivation.gamma, draws[i].steps);
+        discounts[i] =
+            picks[i].draw.terminated ? 0 : (float)pow(derivation.gamma, picks[i].draw.steps);
     float *probabilities = floats_of(layout, REPLAYD_PROBABILITIES, batch);
     float *weights = floats_of(layout, REPLAYD_WEIGHTS, batch);
     for (size_t i = 0; probabilities && weights && i < layout->draws; i++) {
-        probabilities[i] = (float)draws[i].probability;
-        weights[i] = (float)pow(draws[i].least_ratio, derivation.beta);
+        probabilities[i] = (float)picks[i].draw.probability;
+        weights[i] = (float)pow(job->least / picks[i].draw.probability, derivation.beta);
     }
 }

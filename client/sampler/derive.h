@@ -2,7 +2,7 @@
 #ifndef CLIENT_SAMPLER_DERIVE_H
 #define CLIENT_SAMPLER_DERIVE_H
 
-#include "client/sampler/layout.h"
+#include "client/sampler/job.h"
 
 struct derivation {
     double gamma, beta;
@@ -10,8 +10,7 @@ struct derivation {
     bool reward_comes_later; /* with the next observation */
 };
 
-/* Completes a batch whose draws have been decoded. */
-void derive(const struct schema *schema, const struct layout *layout, const struct draw *draws,
-            struct derivation derivation, uint8_t *batch);
+/* Completes a batch whose picks have all been decoded. */
+void derive(const struct schema *schema, const struct job *job, struct derivation derivation);
 
 #endif

@@ -1,37 +1,33 @@
-/* The threads that fill a sampler's batches: each claims a slot, draws, and gathers what it drew.
- */
+/* The one thread that fills a sampler's batches. It never waits for any one answer: it claims each
+ * batch that is wanted, and sleeps until a bell says that something has come or is wanted.
+ *
+ *   deal.c     sends the batches' rows to the shards to be drawn
+ *   drawer.c   takes the draws, which come with as many of their steps as fit in a reply
+ *   gather.c   reads the rest, and has decode.c put them in place
+ *   derive.c   completes a batch whose rows are all there */
 #ifndef CLIENT_SAMPLER_FETCHER_H
 #define CLIENT_SAMPLER_FETCHER_H
 
 #include "client/sampler/derive.h"
-#include "client/sampler/gather.h"
-#include "client/sampler/ring.h"
+#include "client/sampler/drawer.h"
 
-/* What a sampler's fetchers share. */
-struct source {
-    replayd_table *table;
-    struct ring *ring;
-    struct draw_request request; /* for batch 0 */
+struct fetcher {
+    struct drawer drawer;
+    struct gatherer gatherer;
     double gamma;
     replayd_padding padding;
     _Atomic double beta;
-    /* Held from a claim until its draw. If a later batch could draw first, it might take the last
-     * that a ratio or a queue allows, while the caller waits for the earlier one. */
-    pthread_mutex_t turn;
-    _Atomic uint64_t delivered; /* draws */
-    _Atomic bool is_charged;    /* to a ratio */
-};
 
-struct fetcher {
-    struct source *source;
-    struct gatherer gatherer;
-    bool reward_comes_later;
+    struct list jobs;       /* in the order of their batches */
+    replayd_batch *claimed; /* and not yet a job, since its memory is still being uploaded */
+    double claimed_at;
     pthread_t thread;
+    _Atomic bool is_running;
 };
 
-replayd_status fetcher_start(struct fetcher *fetcher, struct source *source, replayd_error *error);
-
-/* After ring_stop. */
-void fetcher_join(struct fetcher *fetcher);
+/* Has the shards check the request, and starts the thread. The fetcher has its drawer's table,
+ * ring, request and staleness, and its own three options. Close it whatever the result. */
+replayd_status fetcher_open(struct fetcher *fetcher, double seconds, replayd_error *error);
+void fetcher_close(struct fetcher *fetcher);
 
 #endif

@@ -1,99 +1,207 @@
 #include "client/sampler/gather.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 
-enum { STRETCH_BYTES = 24 };
+enum {
+    STRETCH_BYTES = 24,
+    MOST_READS = 8 /* of about 1 MB each, which fills a link of 2 GB/s and 4 ms */
+};
 
-replayd_status gatherer_init(struct gatherer *gatherer, replayd_table *table,
-                             const struct layout *layout, replayd_error *error)
+replayd_status gatherer_init(struct gatherer *gatherer, replayd_table *table, struct ring *ring,
+                             replayd_error *error)
 {
-    *gatherer = (struct gatherer){table, layout, calloc(layout->draws, sizeof *gatherer->draws),
-                                  decoder_create(table, layout)};
-    return gatherer->draws && gatherer->decoder ? REPLAYD_OK : FAIL_NO_MEMORY(error);
+    const struct layout *layout = ring_layout(ring);
+    *gatherer = (struct gatherer){table, layout, decoder_create(table, layout)};
+    list_init(&gatherer->missing);
+    gatherer->backlogs = calloc(table->shard_count, sizeof *gatherer->backlogs);
+    for (size_t i = 0; gatherer->backlogs && i < table->shard_count; i++) {
+        list_init(&gatherer->backlogs[i].unread);
+        errands_init(&gatherer->backlogs[i].reads, table->shards[i].connection, ring_bell(ring));
+    }
+    return gatherer->backlogs && gatherer->decoder ? REPLAYD_OK : FAIL_NO_MEMORY(error);
+}
+
+void gatherer_recall(struct gatherer *gatherer, size_t shard, struct list *picks)
+{
+    errands_recall(&gatherer->backlogs[shard].reads, picks);
+    list_splice(picks, &gatherer->backlogs[shard].unread);
 }
 
 void gatherer_free(struct gatherer *gatherer)
 {
-    free(gatherer->draws);
+    for (size_t i = 0; gatherer->backlogs && i < gatherer->table->shard_count; i++)
+        gatherer_recall(gatherer, i, &gatherer->missing);
+    free(gatherer->backlogs);
     decoder_free(gatherer->decoder);
     buffer_free(&gatherer->parts);
 }
 
-/* For as many draws as a request can name without needing a reservation. */
-static replayd_status ask(const struct gatherer *gatherer, struct call **call, replayd_error *error)
+static uint64_t rows_left(const struct pick *pick)
 {
-    struct buffer request = table_request(gatherer->table);
-    buffer_reserve(&request, WIRE_FREE_BYTES);
-    put_u8(&request, gatherer->verifies);
-    wanted_put(&request, gatherer->table->schema, &gatherer->layout->wanted);
-    put_u32(&request, gatherer->offset);
-    for (size_t i = gatherer->next;
-         i < gatherer->layout->draws && request.size + STRETCH_BYTES <= WIRE_FREE_BYTES; i++)
-        stretch_put(&request, &gatherer->draws[i].stretch);
-    return call_start(gatherer->table->client->connection, WIRE_READ, request, NULL, call, error);
+    return (uint64_t)pick->draw.stretch.before + pick->draw.stretch.rows - pick->rows_read;
 }
 
-/* Lists a reply's slices, checking that they carry on exactly where we stand, and moves past them.
- */
-static replayd_status take_parts(struct gatherer *gatherer, struct span body, replayd_error *error)
+/* Only a request's first stretch can be one that is partly read. */
+static bool can_follow(const struct pick *pick, const struct pick *first)
+{
+    return pick->rows_read == 0 && pick->verifies == first->verifies;
+}
+
+/* For as many picks as should fit in one reply, and in a request that needs no reservation. */
+static void send_read(struct gatherer *gatherer, size_t shard)
+{
+    struct backlog *backlog = &gatherer->backlogs[shard];
+    const struct pick *first = LIST_FIRST(&backlog->unread, struct pick, link), *pick = first;
+    struct buffer request = table_request(gatherer->table, shard);
+    buffer_reserve(&request, WIRE_FREE_BYTES);
+    put_u8(&request, first->verifies);
+    wanted_put(&request, gatherer->table->schema, &gatherer->layout->wanted);
+    put_u32(&request, first->rows_read);
+    struct list picks;
+    list_init(&picks);
+    for (uint64_t rows = 0;;) {
+        stretch_put(&request, &pick->draw.stretch);
+        rows += rows_left(pick);
+        list_push(&picks, list_pop(&backlog->unread));
+        if (list_is_empty(&backlog->unread) || request.size + STRETCH_BYTES > WIRE_FREE_BYTES)
+            break;
+        pick = LIST_FIRST(&backlog->unread, struct pick, link);
+        if (!can_follow(pick, first))
+            break;
+        if (gatherer->reply_rows > 0 && rows + rows_left(pick) > gatherer->reply_rows) {
+            gatherer->reply_rows += 1 + gatherer->reply_rows / 64; /* until a reply is full again */
+            break;
+        }
+    }
+    errands_send(&backlog->reads, WIRE_READ, request, &picks);
+}
+
+static void send_reads(struct gatherer *gatherer, size_t shard)
+{
+    const struct backlog *backlog = &gatherer->backlogs[shard];
+    while (!list_is_empty(&backlog->unread) && backlog->reads.count < MOST_READS)
+        send_read(gatherer, shard);
+}
+
+/* Lists the slices, checking that they carry on exactly where the picks stand. Those that are read
+ * to their end move to `read`. */
+static replayd_status take_parts(struct gatherer *gatherer, struct span slices, struct list *picks,
+                                 struct list *read, replayd_error *error)
 {
     buffer_clear(&gatherer->parts);
-    do {
-        struct part part = {wire_slice_take(&body), gatherer->next};
-        if (body.failed || gatherer->next == gatherer->layout->draws)
+    uint64_t rows = 0;
+    while (slices.size > 0) {
+        struct part part = {wire_slice_take(&slices)};
+        if (slices.failed || list_is_empty(picks))
             return client_malformed_reply(error);
-        const struct stretch *stretch = &gatherer->draws[gatherer->next].stretch;
+        struct pick *pick = part.pick = LIST_FIRST(picks, struct pick, link);
+        const struct stretch *stretch = &pick->draw.stretch;
         struct slice *slice = &part.wire.slice;
-        uint64_t done = gatherer->offset + part.wire.flags.size,
-                 total = (uint64_t)stretch->before + stretch->rows;
-        if (slice->first + slice->rows.from !=
-                stretch->start - stretch->before + gatherer->offset ||
-            done > total)
+        if (slice->first + slice->rows.from != stretch->start - stretch->before + pick->rows_read ||
+            part.wire.flags.size > rows_left(pick))
             return client_malformed_reply(error);
         slice->stream = stretch->stream;
         slice->start = stretch->start;
-        part.steps = gatherer->draws[gatherer->next].steps;
         put_bytes(&gatherer->parts, &part, sizeof part);
-        gatherer->next += done == total;
-        gatherer->offset = done == total ? 0 : (uint32_t)done;
-    } while (body.size > 0);
+        rows += part.wire.flags.size;
+        pick->rows_read += (uint32_t)part.wire.flags.size;
+        if (rows_left(pick) == 0)
+            list_push(read, list_pop(picks));
+    }
+    /* A missing stretch cuts a reply short too, so one such does not count for all. */
+    if (rows > 0 && !list_is_empty(picks))
+        gatherer->reply_rows = max_u64(rows - rows / 8, gatherer->reply_rows / 2);
     return gatherer->parts.failed ? FAIL_NO_MEMORY(error) : REPLAYD_OK;
 }
 
-static replayd_status read_from(struct gatherer *gatherer, size_t first, uint8_t *batch,
-                                struct wait *wait, replayd_error *error)
+/* The server then sets the damage aside, and the pick is missing like an evicted one. */
+static void read_again(struct backlog *backlog, struct pick *pick, const char *damage)
 {
-    gatherer->next = first;
-    gatherer->offset = 0;
-    struct call *call = NULL;
-    replayd_status status = ask(gatherer, &call, error);
-    while (call && status == REPLAYD_OK) {
-        struct call *next = NULL;
-        struct span body;
-        status = call_wait(call, wait, error);
-        if (status == REPLAYD_OK)
-            status = call_result(call, &body, error);
-        if (status == REPLAYD_OK)
-            status = take_parts(gatherer, body, error);
-        if (status == REPLAYD_OK && gatherer->next < gatherer->layout->draws)
-            status = ask(gatherer, &next, error);
-        if (status == REPLAYD_OK)
-            status = decoder_run(gatherer->decoder, (const struct part *)gatherer->parts.data,
-                                 gatherer->parts.size / sizeof(struct part), batch, error);
-        if (status == REPLAYD_OK && next)
-            status = wait_renew(wait, error);
-        call_free(call);
-        call = next;
+    if (pick->verifies) {
+        job_fail(pick->job, REPLAYD_CORRUPT, damage);
+        pick_finish(pick);
+        return;
     }
-    call_free(call);
-    return status;
+    pick->verifies = true;
+    pick->is_damaged = false;
+    pick->rows_read = 0;
+    list_push(&backlog->unread, &pick->link);
 }
 
-replayd_status gather(struct gatherer *gatherer, size_t first, uint8_t *batch, struct wait *wait,
-                      replayd_error *error)
+static void conclude(struct gatherer *gatherer, size_t shard, struct pick *pick)
 {
-    gatherer->verifies = false;
-    replayd_status status = read_from(gatherer, first, batch, wait, error);
-    gatherer->verifies = status == REPLAYD_CORRUPT;
-    return gatherer->verifies ? read_from(gatherer, first, batch, wait, error) : status;
+    if (!pick->is_damaged) {
+        pick_finish(pick);
+        return;
+    }
+    replayd_error damage;
+    error_format(&damage,
+                 "table \"%s\": a block near step %" PRIu64 " of stream %016" PRIx64
+                 " fails its checksum, so the batch was dropped; the disk may be failing",
+                 gatherer->table->name, pick->draw.stretch.start, pick->draw.stretch.stream);
+    read_again(&gatherer->backlogs[shard], pick, damage.message);
+}
+
+/* What the slices leave of `picks` is asked for before they are decoded: ahead of the other unread
+ * picks if `is_older`, or else behind them. */
+static void accept_slices(struct gatherer *gatherer, size_t shard, struct list *picks,
+                          struct span slices, bool is_older)
+{
+    struct list read, *unread = &gatherer->backlogs[shard].unread;
+    list_init(&read);
+    replayd_error error;
+    replayd_status status = take_parts(gatherer, slices, picks, &read, &error);
+    if (status != REPLAYD_OK) {
+        list_splice(picks, &read);
+        picks_fail(picks, status, error.message);
+        return;
+    }
+    list_splice(is_older ? unread->next : unread, picks);
+    send_reads(gatherer, shard);
+    decoder_run(gatherer->decoder, (struct part *)gatherer->parts.data,
+                gatherer->parts.size / sizeof(struct part),
+                client_store(gatherer->table->client, shard));
+    while (!list_is_empty(&read))
+        conclude(gatherer, shard, LIST_POP(&read, struct pick, link));
+}
+
+void gatherer_add(struct gatherer *gatherer, size_t shard, struct list *picks, struct span slices)
+{
+    accept_slices(gatherer, shard, picks, slices, false);
+}
+
+static void accept_answer(struct gatherer *gatherer, size_t shard, struct errand *errand)
+{
+    struct backlog *backlog = &gatherer->backlogs[shard];
+    struct span slices;
+    replayd_error error;
+    replayd_status status = call_result(errand->call, &slices, &error);
+    if (status == REPLAYD_OK && slices.size > 0) {
+        accept_slices(gatherer, shard, &errand->picks, slices, true);
+    } else if (status == REPLAYD_NOT_FOUND) {
+        gatherer->absence = error;
+        list_push(&gatherer->missing, list_pop(&errand->picks));
+        list_splice(backlog->unread.next, &errand->picks);
+    } else if (status == REPLAYD_CORRUPT) {
+        while (!list_is_empty(&errand->picks))
+            read_again(backlog, LIST_POP(&errand->picks, struct pick, link), error.message);
+    } else {
+        picks_fail(&errand->picks, status ? status : client_malformed_reply(&error), error.message);
+    }
+}
+
+bool gatherer_advance(struct gatherer *gatherer)
+{
+    bool answered = false;
+    for (size_t shard = 0; shard < gatherer->table->shard_count; shard++) {
+        struct errand *errand = errands_take_answered(&gatherer->backlogs[shard].reads);
+        if (errand) {
+            accept_answer(gatherer, shard, errand);
+            errand_free(errand);
+            answered = true;
+        }
+        send_reads(gatherer, shard);
+    }
+    return answered;
 }

@@ -1,28 +1,38 @@
-/* Reads drawn steps into a batch, decoding each reply while the next is on its way. */
+/* Reads drawn steps into their batches. Several reads are on their way to each shard at once, each
+ * for picks of any batches, so that a slow link costs latency and no speed. Nothing here waits. */
 #ifndef CLIENT_SAMPLER_GATHER_H
 #define CLIENT_SAMPLER_GATHER_H
 
 #include "client/sampler/decode.h"
+#include "client/sampler/errands.h"
 
 struct gatherer {
     replayd_table *table;
     const struct layout *layout;
-    struct draw *draws; /* one for each of the layout's; the caller fills them */
     struct decoder *decoder;
-    struct buffer parts; /* of struct part */
-    size_t next;         /* the draw that is being read */
-    uint32_t offset;     /* and how many of its rows have been */
-    bool verifies;       /* it has met damage, which the server is to find and set aside */
+    struct buffer parts;   /* of struct part */
+    uint64_t reply_rows;   /* about what a reply has room for; 0 until one has been full */
+    struct list missing;   /* picks that are not all there, for the caller to take, */
+    replayd_error absence; /* and what was said of the last */
+    struct backlog {
+        struct list unread; /* picks */
+        struct errands reads;
+    } * backlogs; /* one for each shard */
 };
 
-/* `table`, which has its schema, and `layout` must outlive it. Free it whatever the result. */
-replayd_status gatherer_init(struct gatherer *gatherer, replayd_table *table,
-                             const struct layout *layout, replayd_error *error);
+/* `table`, which has its schema, and `ring` must outlive it. Free it whatever the result, and
+ * before the jobs. */
+replayd_status gatherer_init(struct gatherer *gatherer, replayd_table *table, struct ring *ring,
+                             replayd_error *error);
 void gatherer_free(struct gatherer *gatherer);
 
-/* Reads the draws from number `first` on. After REPLAYD_NOT_FOUND, `next` is the one that is not
- * all there, and those before it have been read. */
-replayd_status gather(struct gatherer *gatherer, size_t first, uint8_t *batch, struct wait *wait,
-                      replayd_error *error);
+/* Empties `picks`, which have their draws. `slices` may have the first of their rows. */
+void gatherer_add(struct gatherer *gatherer, size_t shard, struct list *picks, struct span slices);
+
+/* Decodes a reply of each shard that has one, and asks for more. False if none had. */
+bool gatherer_advance(struct gatherer *gatherer);
+
+/* Gives up on a shard, and adds the picks that it still owed to `picks`. */
+void gatherer_recall(struct gatherer *gatherer, size_t shard, struct list *picks);
 
 #endif

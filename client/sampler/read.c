@@ -1,31 +1,70 @@
 /* Reading given steps, and listing the episodes that there are to read. */
 #include <inttypes.h>
+#include <stdlib.h>
 
 #include "client/ids.h"
+#include "client/round.h"
 #include "client/sampler/gather.h"
-#include "client/sampler/ring.h"
 
-static replayd_status read_ids(replayd_table *table, const uint8_t *ids, replayd_batch *batch,
-                               replayd_error *error)
+/* An episode's `stream` has its shard above its ordinal there. */
+enum { ORDINAL_BITS = 48 };
+
+static replayd_status add_picks(struct gatherer *gatherer, const uint8_t *ids, struct job *job,
+                                replayd_error *error)
 {
-    const struct layout *layout = ring_layout(batch->ring);
-    uint64_t store = connection_welcome(table->client->connection).store;
-    struct gatherer gatherer;
-    replayd_status status = gatherer_init(&gatherer, table, layout, error);
-    for (size_t i = 0; i < layout->draws && status == REPLAYD_OK; i++) {
+    replayd_table *table = gatherer->table;
+    for (size_t i = 0; i < job->count; i++) {
         struct step_id id = id_load(ids + i * REPLAYD_ID_BYTES);
-        gatherer.draws[i].stretch =
-            (struct stretch){id.stream, id.position, 0, layout->shape.length};
-        if (id.store != store)
-            status = FAIL(error, REPLAYD_NOT_FOUND,
-                          "id %zu is not from the store that has table \"%s\"", i, table->name);
+        size_t shard = table_find_store(table, id.store);
+        if (shard == table->shard_count)
+            return FAIL(error, REPLAYD_NOT_FOUND,
+                        "id %zu is not from the store that has table \"%s\"%s", i, table->name,
+                        table->shard_count > 1 ? ", on any shard that has been up" : "");
+        job->picks[i].draw.stretch =
+            (struct stretch){id.stream, id.position, 0, gatherer->layout->shape.length};
+        pick_take(&job->picks[i], &gatherer->backlogs[shard].unread);
     }
-    struct wait wait = wait_begin(table->client->interrupter, table->client->timeout_seconds);
-    if (status == REPLAYD_OK &&
-        (status = gather(&gatherer, 0, batch->host, &wait, error)) == REPLAYD_NOT_FOUND)
-        error_format(error, "id %zu: %s", gatherer.next, error->message);
-    gatherer_free(&gatherer);
+    return REPLAYD_OK;
+}
+
+static replayd_status await_picks(struct gatherer *gatherer, struct job *job, replayd_error *error)
+{
+    const replayd_client *client = gatherer->table->client;
+    struct wait wait = wait_begin(client->interrupter, client->timeout_seconds);
+    replayd_status status = REPLAYD_OK;
+    while (status == REPLAYD_OK) {
+        bool answered = gatherer_advance(gatherer);
+        if (!list_is_empty(&gatherer->missing))
+            return FAIL(error, REPLAYD_NOT_FOUND, "id %zu: %s",
+                        pick_row(LIST_FIRST(&gatherer->missing, struct pick, link)),
+                        gatherer->absence.message);
+        if (job->unfinished == 0)
+            break;
+        status = answered ? wait_renew(&wait, error)
+                          : bell_await(ring_bell(job->batch->ring), &wait, error);
+    }
+    if (status == REPLAYD_TIMEOUT)
+        client_explain_timeout(client, "the steps are still on their way", error);
     return status;
+}
+
+/* The result goes into the batch. */
+static void read_ids(replayd_table *table, const uint8_t *ids, replayd_batch *batch)
+{
+    struct job *job = job_create(batch);
+    if (!job)
+        return;
+    struct gatherer gatherer;
+    replayd_error error;
+    replayd_status status = gatherer_init(&gatherer, table, batch->ring, &error);
+    if (status == REPLAYD_OK)
+        status = add_picks(&gatherer, ids, job, &error);
+    if (status == REPLAYD_OK)
+        status = await_picks(&gatherer, job, &error);
+    if (status != REPLAYD_OK)
+        job_fail(job, status, error.message);
+    gatherer_free(&gatherer);
+    free(job);
 }
 
 replayd_status replayd_table_read(replayd_table *table, const uint8_t *ids, size_t id_count,
@@ -54,12 +93,46 @@ replayd_status replayd_table_read(replayd_table *table, const uint8_t *ids, size
     if (status != REPLAYD_OK)
         return status;
     replayd_batch *batch = ring_claim(ring);
-    batch->status = read_ids(table, ids, batch, &batch->error);
+    read_ids(table, ids, batch);
     ring_publish(batch);
     struct wait no_wait = wait_begin((struct interrupter){0}, 0);
     status = ring_take(ring, NULL, &no_wait, out, &(replayd_error){{0}}, error);
     ring_close(ring);
     return status;
+}
+
+/* Lists those of one shard. `after` is one of its own, or NULL. */
+static replayd_status list_episodes(replayd_table *table, size_t shard,
+                                    const replayd_episode *after, replayd_episode *episodes,
+                                    size_t most, size_t *count, replayd_error *error)
+{
+    replayd_client *client = table->client;
+    uint64_t first_stream = (uint64_t)shard << ORDINAL_BITS;
+    struct round round;
+    replayd_status status =
+        round_begin(&round, client, table, EVERY_SHARD, client->timeout_seconds, error);
+    if (status == REPLAYD_OK) {
+        struct buffer request = table_request(table, shard);
+        put_u64(&request, after ? (uint64_t)after->stream - first_stream : 0);
+        put_u64(&request, after ? id_load(after->first_id).position + (uint64_t)after->length : 0);
+        put_u32(&request, (uint32_t)min_u64(most, WIRE_MAX_EPISODES));
+        status = round_start(&round, shard, WIRE_EPISODES, request, error);
+    }
+    if (status == REPLAYD_OK)
+        status = round_finish(&round, error);
+    struct span body = round.replies[shard];
+    uint64_t store = client_store(client, shard);
+    for (; body.size > 0 && *count < most; ++*count) {
+        struct wire_episode found = wire_episode_take(&body);
+        body.failed |= found.ordinal >> ORDINAL_BITS > 0;
+        episodes[*count] =
+            (replayd_episode){.ending = found.terminated ? REPLAYD_TERMINATED : REPLAYD_TRUNCATED,
+                              (int64_t)found.length,
+                              (int64_t)(first_stream + found.ordinal)};
+        id_store(episodes[*count].first_id, (struct step_id){store, found.stream, found.first});
+    }
+    round_free(&round);
+    return body.failed ? client_malformed_reply(error) : status;
 }
 
 replayd_status replayd_table_episodes(replayd_table *table, const replayd_episode *after,
@@ -68,28 +141,8 @@ replayd_status replayd_table_episodes(replayd_table *table, const replayd_episod
 {
     *count = 0;
     replayd_status status = CHECK_HANDLE(table, table->client, error);
-    if (status != REPLAYD_OK)
-        return status;
-    replayd_client *client = table->client;
-    struct buffer request = table_request(table);
-    put_u64(&request, after ? (uint64_t)after->stream : 0);
-    put_u64(&request, after ? id_load(after->first_id).position + (uint64_t)after->length : 0);
-    put_u32(&request, (uint32_t)min_u64(most, WIRE_MAX_EPISODES));
-    struct call *call;
-    struct span body;
-    status =
-        client_call(client, WIRE_EPISODES, request, client->timeout_seconds, &call, &body, error);
-    if (status != REPLAYD_OK)
-        return status;
-    uint64_t store = connection_welcome(client->connection).store;
-    for (; body.size > 0 && *count < most; ++*count) {
-        struct wire_episode found = wire_episode_take(&body);
-        episodes[*count] =
-            (replayd_episode){.ending = found.terminated ? REPLAYD_TERMINATED : REPLAYD_TRUNCATED,
-                              (int64_t)found.length,
-                              (int64_t)found.ordinal};
-        id_store(episodes[*count].first_id, (struct step_id){store, found.stream, found.first});
-    }
-    call_free(call);
-    return body.failed ? client_malformed_reply(error) : REPLAYD_OK;
+    for (size_t shard = after ? (uint64_t)after->stream >> ORDINAL_BITS : 0;
+         status == REPLAYD_OK && shard < table->shard_count && *count == 0; shard++, after = NULL)
+        status = list_episodes(table, shard, after, episodes, most, count, error);
+    return status;
 }

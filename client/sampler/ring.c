@@ -22,12 +22,13 @@ struct ring {
     uint64_t slots, prefetch;
 
     pthread_mutex_t lock;
-    pthread_cond_t wanted, filled;
+    pthread_cond_t filled;
+    struct bell bell;
     struct list spare, pending;
     uint64_t spare_count, pending_count, held_count;
     uint64_t next_number;
     bool asked; /* the caller wants a batch that it has not been given */
-    bool stopped, closed;
+    bool closed;
     replayd_error delay;
     replayd_status failure; /* of a release or an allocation, for the next take to report */
     replayd_error error;
@@ -102,7 +103,7 @@ replayd_status ring_open(struct layout *layout, int device, uint64_t slots, uint
     }
     *ring =
         (struct ring){getpid(), layout, device, NULL, slots, prefetch, PTHREAD_MUTEX_INITIALIZER};
-    condition_init(&ring->wanted);
+    bell_init(&ring->bell);
     condition_init(&ring->filled);
     list_init(&ring->spare);
     list_init(&ring->pending);
@@ -116,22 +117,6 @@ replayd_status ring_open(struct layout *layout, int device, uint64_t slots, uint
     else
         destroy(ring);
     return status;
-}
-
-void ring_stop(struct ring *ring)
-{
-    pthread_mutex_lock(&ring->lock);
-    ring->stopped = true;
-    pthread_cond_broadcast(&ring->wanted);
-    pthread_mutex_unlock(&ring->lock);
-}
-
-bool ring_is_stopped(struct ring *ring)
-{
-    pthread_mutex_lock(&ring->lock);
-    bool stopped = ring->stopped;
-    pthread_mutex_unlock(&ring->lock);
-    return stopped;
 }
 
 void ring_close(struct ring *ring)
@@ -151,6 +136,11 @@ const struct layout *ring_layout(const struct ring *ring)
     return ring->layout;
 }
 
+struct bell *ring_bell(struct ring *ring)
+{
+    return &ring->bell;
+}
+
 static bool can_claim(struct ring *ring)
 {
     if (ring->pending_count >= max_u64(ring->prefetch, ring->asked) ||
@@ -168,12 +158,11 @@ static bool can_claim(struct ring *ring)
 replayd_batch *ring_claim(struct ring *ring)
 {
     pthread_mutex_lock(&ring->lock);
-    while (!ring->stopped && !can_claim(ring))
-        pthread_cond_wait(&ring->wanted, &ring->lock);
-    replayd_batch *batch = ring->stopped ? NULL : LIST_POP(&ring->spare, replayd_batch, link);
+    replayd_batch *batch = can_claim(ring) ? LIST_POP(&ring->spare, replayd_batch, link) : NULL;
     if (batch) {
         batch->number = ring->next_number++;
         batch->filled = false;
+        batch->status = REPLAYD_OK;
         list_push(&ring->pending, &batch->link);
         ring->spare_count--;
         ring->pending_count++;
@@ -189,18 +178,15 @@ void ring_note_delay(struct ring *ring, const char *cause)
     pthread_mutex_unlock(&ring->lock);
 }
 
-replayd_status ring_await_writable(replayd_batch *batch, struct wait *wait, replayd_error *error)
+bool ring_is_writable(replayd_batch *batch)
 {
     struct ring *ring = batch->ring;
-    replayd_status status = REPLAYD_OK;
-    for (bool writable = !ring->gpu; !writable && status == REPLAYD_OK;) {
-        status = gpu_ring_can_fill(ring->gpu, batch->slot, &writable, error);
-        if (status == REPLAYD_OK && !writable) {
-            ring_note_delay(ring, "the GPU has not finished with earlier batches");
-            status = wait_pause(wait, error);
-        }
-    }
-    return status;
+    bool writable = !ring->gpu;
+    if (ring->gpu)
+        batch->status = gpu_ring_can_fill(ring->gpu, batch->slot, &writable, &batch->error);
+    if (!writable)
+        ring_note_delay(ring, "the GPU has not finished with earlier batches");
+    return writable && batch->status == REPLAYD_OK;
 }
 
 void ring_publish(replayd_batch *batch)
@@ -235,7 +221,7 @@ static replayd_status await_filled(struct ring *ring, struct wait *wait, replayd
         } else {
             ring->asked = true;
             if (ring->pending_count == 0)
-                pthread_cond_signal(&ring->wanted);
+                bell_ring(&ring->bell);
             status = wait_on(wait, &ring->filled, &ring->lock, error);
         }
     }
@@ -259,7 +245,7 @@ static void give_back(replayd_batch *batch, replayd_status status, const replayd
     }
     bool last = --ring->held_count == 0 && ring->closed;
     if (ring->pending_count < max_u64(ring->prefetch, ring->asked))
-        pthread_cond_signal(&ring->wanted);
+        bell_ring(&ring->bell);
     pthread_mutex_unlock(&ring->lock);
     if (last)
         destroy(ring);
@@ -280,7 +266,7 @@ replayd_status ring_take(struct ring *ring, void *stream, struct wait *wait, rep
     ring->held_count++;
     ring->asked = false;
     pthread_mutex_unlock(&ring->lock);
-    pthread_cond_signal(&ring->wanted);
+    bell_ring(&ring->bell);
 
     if (batch->status != REPLAYD_OK)
         status = FAIL(error, batch->status, "%s", batch->error.message);

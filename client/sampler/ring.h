@@ -1,4 +1,4 @@
-/* A sampler's slots, and their round: claimed by a fetcher, filled, handed to the caller in the
+/* A sampler's slots, and their round: claimed by the fetcher, filled, handed to the caller in the
  * order of their numbers, released. The ring lasts until it is closed and every batch is back. */
 #ifndef CLIENT_SAMPLER_RING_H
 #define CLIENT_SAMPLER_RING_H
@@ -27,20 +27,19 @@ struct replayd_batch {
 replayd_status ring_open(struct layout *layout, int device, uint64_t slots, uint64_t prefetch,
                          struct ring **out, replayd_error *error);
 
-/* Makes ring_claim return NULL from now on. */
-void ring_stop(struct ring *ring);
-bool ring_is_stopped(struct ring *ring);
-
-/* After the fetchers have ended. */
+/* After the fetcher has ended. */
 void ring_close(struct ring *ring);
 
 const struct layout *ring_layout(const struct ring *ring);
 
-/* For fetchers: waits until another batch is wanted and has a slot. */
+/* It is rung when another batch may be wanted. */
+struct bell *ring_bell(struct ring *ring);
+
+/* NULL unless another batch is wanted and has a slot. */
 replayd_batch *ring_claim(struct ring *ring);
 
-/* Waits until the batch's host memory may be written. */
-replayd_status ring_await_writable(replayd_batch *batch, struct wait *wait, replayd_error *error);
+/* Whether a claimed batch's host memory may be written yet. A failure goes into its status. */
+bool ring_is_writable(replayd_batch *batch);
 
 /* Says why filling is taking long, for the message of a timeout. */
 void ring_note_delay(struct ring *ring, const char *cause);

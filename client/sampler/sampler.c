@@ -7,13 +7,16 @@
 #include "base/random.h"
 #include "client/sampler/fetcher.h"
 
-enum { MAX_FETCHERS = 4, MAX_PREFETCH = 1024, MAX_GPU_SLOTS = 1024 };
+enum { MAX_PREFETCH = 1024, MAX_GPU_SLOTS = 1024 };
+
+/* How old the shards' weights may be that divide a prefetched batch. */
+#define STALE_SECONDS 0.1
 
 struct replayd_sampler {
-    struct source source;
+    replayd_table *table;
+    struct ring *ring;
     double timeout_seconds;
-    size_t fetcher_count;
-    struct fetcher fetchers[MAX_FETCHERS];
+    struct fetcher fetcher;
 };
 
 /* What the options come to. */
@@ -52,11 +55,6 @@ static replayd_status check_fraction(const char *name, double value, replayd_err
                : FAIL(error, REPLAYD_INVALID, "%s must be from 0 to 1, not %g", name, value);
 }
 
-static bool takes_turns(replayd_order order)
-{
-    return order == REPLAYD_ORDER_ONLINE || order == REPLAYD_ORDER_FIFO;
-}
-
 static replayd_status check_kind(const replayd_sampler_options *options, replayd_error *error)
 {
     if (options->observations.names &&
@@ -83,7 +81,7 @@ static replayd_status check_options(struct plan *plan, replayd_error *error)
         {"n_step", options->n_step, 1, UINT16_MAX},
         {"stack", options->stack == REPLAYD_UNSET ? 1 : options->stack, 1, UINT16_MAX},
         {"stride", options->stride == REPLAYD_UNSET ? 1 : options->stride, 1,
-         takes_turns(options->order) ? INT32_MAX : UINT16_MAX},
+         order_takes_turns(options->order) ? INT32_MAX : UINT16_MAX},
         {"order", options->order, REPLAYD_ORDER_UNIFORM, REPLAYD_ORDER_FIFO},
         {"padding", options->padding, REPLAYD_PADDING_REPEAT, REPLAYD_PADDING_ZERO},
         {"prefetch", options->prefetch, 0, MAX_PREFETCH},
@@ -161,57 +159,41 @@ replayd_status replayd_sampler_memory(replayd_table *table, const replayd_sample
     return REPLAYD_OK;
 }
 
-static struct draw_request first_request(const struct plan *plan)
+static struct draw_request request_for(const struct plan *plan, size_t shards)
 {
     const replayd_sampler_options *options = &plan->options;
     struct draw_request request = {
         .shape = plan->layout->shape,
         .order = options->order,
         .advance = (uint32_t)options->length,
+        .batch = (uint32_t)options->batch_size,
+        .shards = (uint16_t)shards,
         .sampler = random_entropy(),
         .seed = options->seeded ? options->seed : random_entropy(),
-        .count = (uint32_t)options->batch_size,
     };
     if (options->stride != REPLAYD_UNSET)
-        *(takes_turns(options->order) ? &request.advance : &request.shape.stride) =
+        *(order_takes_turns(options->order) ? &request.advance : &request.shape.stride) =
             (uint32_t)options->stride;
     return request;
-}
-
-static replayd_status check_with_server(struct source *source, double seconds, replayd_error *error)
-{
-    struct draw_request request = source->request;
-    request.checks_only = true;
-    struct buffer bytes = table_request(source->table);
-    draw_request_put(&bytes, &request);
-    struct call *call;
-    struct span body = {0};
-    replayd_status status =
-        client_call(source->table->client, WIRE_DRAW, bytes, fmax(seconds, 1), &call, &body, error);
-    source->is_charged = take_u8(&body) & DRAW_CHARGED;
-    call_free(call);
-    return status;
 }
 
 static replayd_status start(replayd_sampler *sampler, struct plan *plan, replayd_error *error)
 {
     const replayd_sampler_options *options = &plan->options;
-    struct source *source = &sampler->source;
-    source->request = first_request(plan);
-    source->gamma = options->gamma;
-    source->padding = options->padding;
-    source->beta = options->beta;
+    struct draw_request request = request_for(plan, sampler->table->shard_count);
     sampler->timeout_seconds = options->timeout_seconds;
     replayd_status status = ring_open(plan->layout, plan->device, (uint64_t)options->slots,
-                                      (uint64_t)options->prefetch, &source->ring, error);
-    if (status == REPLAYD_OK)
-        status = check_with_server(source, options->timeout_seconds, error);
-    while (status == REPLAYD_OK &&
-           sampler->fetcher_count < clamp_u64((uint64_t)options->prefetch, 1, MAX_FETCHERS)) {
-        status = fetcher_start(&sampler->fetchers[sampler->fetcher_count], source, error);
-        sampler->fetcher_count += status == REPLAYD_OK;
-    }
-    return status;
+                                      (uint64_t)options->prefetch, &sampler->ring, error);
+    if (status != REPLAYD_OK)
+        return status;
+    sampler->fetcher = (struct fetcher){
+        {sampler->table, sampler->ring, request, options->prefetch > 0 ? STALE_SECONDS : 0},
+        .gamma = options->gamma,
+        .padding = options->padding,
+        .beta = options->beta,
+    };
+    /* Even with no time left, the server gets a moment to answer. */
+    return fetcher_open(&sampler->fetcher, fmax(options->timeout_seconds, 1), error);
 }
 
 replayd_status replayd_sampler_open(replayd_table *table, const replayd_sampler_options *options,
@@ -227,9 +209,8 @@ replayd_status replayd_sampler_open(replayd_table *table, const replayd_sampler_
         free(plan.layout);
         return FAIL_NO_MEMORY(error);
     }
-    sampler->source.table = table;
+    sampler->table = table;
     table->references++;
-    pthread_mutex_init(&sampler->source.turn, NULL);
     status = start(sampler, &plan, error);
     if (status == REPLAYD_OK)
         *out = sampler;
@@ -238,64 +219,53 @@ replayd_status replayd_sampler_open(replayd_table *table, const replayd_sampler_
     return status;
 }
 
-static void settle(struct source *source, bool closing)
-{
-    struct settlement settlement = {source->request.sampler, source->delivered, closing};
-    struct buffer request = table_request(source->table);
-    settlement_put(&request, &settlement);
-    posts_send_notice(&source->table->posts, WIRE_SETTLE, request);
-}
-
 replayd_status replayd_sampler_next(replayd_sampler *sampler, void *stream, replayd_batch **batch,
                                     replayd_error *error)
 {
     *batch = NULL;
-    replayd_status status = CHECK_HANDLE(sampler, sampler->source.table->client, error);
+    replayd_status status = CHECK_HANDLE(sampler, sampler->table->client, error);
     if (status != REPLAYD_OK)
         return status;
-    struct source *source = &sampler->source;
-    replayd_client *client = source->table->client;
+    replayd_client *client = sampler->table->client;
     struct wait wait = wait_begin(client->interrupter, sampler->timeout_seconds);
     replayd_error delay;
-    double began = clock_now();
-    status = ring_take(source->ring, stream, &wait, batch, &delay, error);
-    source->table->waited_nanoseconds += (uint64_t)((clock_now() - began) * 1e9);
+    status = ring_take(sampler->ring, stream, &wait, batch, &delay, error);
+    sampler->table->waited_nanoseconds += (uint64_t)((clock_now() - wait.began) * 1e9);
     if (status == REPLAYD_TIMEOUT)
-        connection_explain_timeout(
-            client->connection, delay.message[0] ? delay.message : "the batch is still on its way",
-            error);
-    if (status != REPLAYD_OK)
-        return status;
-    uint64_t delivered = ((*batch)->number + 1) * source->request.count;
-    for (uint64_t seen = source->delivered; seen < delivered;) /* other threads may be here too */
-        if (atomic_compare_exchange_weak(&source->delivered, &seen, delivered))
-            break;
-    if (source->request.order == REPLAYD_ORDER_FIFO)
-        settle(source, false);
-    return REPLAYD_OK;
+        client_explain_timeout(
+            client, delay.message[0] ? delay.message : "the batch is still on its way", error);
+    if (status == REPLAYD_OK)
+        drawer_deliver(&sampler->fetcher.drawer, (*batch)->number + 1);
+    return status;
+}
+
+replayd_status replayd_sampler_count(replayd_sampler *sampler, int64_t *count, replayd_error *error)
+{
+    uint64_t starts = 0;
+    replayd_status status = CHECK_HANDLE(sampler, sampler->table->client, error);
+    if (status == REPLAYD_OK)
+        status = drawer_survey(&sampler->fetcher.drawer, sampler->table->client->timeout_seconds,
+                               &(uint8_t){0}, &starts, error);
+    *count = status == REPLAYD_OK ? (int64_t)starts : 0;
+    return status;
 }
 
 replayd_status replayd_sampler_set_beta(replayd_sampler *sampler, double beta, replayd_error *error)
 {
-    replayd_status status = CHECK_HANDLE(sampler, sampler->source.table->client, error);
+    replayd_status status = CHECK_HANDLE(sampler, sampler->table->client, error);
     if (status == REPLAYD_OK && (status = check_fraction("beta", beta, error)) == REPLAYD_OK)
-        sampler->source.beta = beta;
+        sampler->fetcher.beta = beta;
     return status;
 }
 
 void replayd_sampler_close(replayd_sampler *sampler)
 {
-    if (!sampler || is_inherited(sampler->source.table->client->process))
+    if (!sampler || is_inherited(sampler->table->client->process))
         return;
-    struct source *source = &sampler->source;
-    if (source->ring) {
-        ring_stop(source->ring);
-        for (size_t i = 0; i < sampler->fetcher_count; i++)
-            fetcher_join(&sampler->fetchers[i]);
-        ring_close(source->ring);
+    if (sampler->ring) {
+        fetcher_close(&sampler->fetcher);
+        ring_close(sampler->ring);
     }
-    if (source->is_charged || source->request.order == REPLAYD_ORDER_FIFO)
-        settle(source, true);
-    table_release(source->table);
+    table_release(sampler->table);
     free(sampler);
 }

@@ -88,6 +88,14 @@ static bool is_selected(const struct steps *steps, size_t stream)
     return !steps->mask || steps->mask[stream];
 }
 
+static uint64_t count_selected(const replayd_writer *writer, const struct steps *steps)
+{
+    uint64_t selected = 0;
+    for (size_t i = 0; i < writer->stream_count; i++)
+        selected += is_selected(steps, i);
+    return selected;
+}
+
 static void adopt_schema(replayd_writer *writer, const struct schema *schema)
 {
     /* Each stream has one segment partly filled, which must not add up to much. */
@@ -101,23 +109,41 @@ static void adopt_schema(replayd_writer *writer, const struct schema *schema)
 static bool has_room(const replayd_writer *writer, uint64_t steps)
 {
     size_t step_bytes = writer->schema->step_bytes;
-    uint64_t queued =
-        writer->uncovered_steps * step_bytes + writer->outbox_bytes + writer->insert.bytes;
+    uint64_t raw_steps = writer->may_move ? writer->unconfirmed_steps : writer->uncovered_steps;
+    uint64_t queued = raw_steps * step_bytes + writer->parcel_bytes;
     return queued == 0 || queued + steps * step_bytes <= (uint64_t)writer->options.queue_bytes;
 }
 
-/* Waits until both the queue and the table have room for `steps`, of the call's remaining `most`.
- */
-static replayd_status await_room(replayd_writer *writer, uint64_t steps, uint64_t most,
-                                 struct wait *wait, replayd_error *error)
+/* An outlet that has yet to admit its `*rows` of the next moment; NULL if there is none. */
+static struct outlet *find_unadmitted(replayd_writer *writer, const struct steps *steps,
+                                      uint64_t *rows)
+{
+    for (struct outlet *outlet = writer->outlets; outlet < writer->outlets_end; outlet++) {
+        if (outlet->appended_steps + outlet->stream_count <= outlet->admitted_steps)
+            continue;
+        *rows = 0;
+        for (size_t i = 0; i < writer->stream_count && steps->count > 0; i++)
+            *rows += is_selected(steps, i) && writer->streams[i].outlet == outlet;
+        if (*rows > 0 && outlet->appended_steps + *rows > outlet->admitted_steps)
+            return outlet;
+    }
+    return NULL;
+}
+
+/* Waits until both the queue and the table have room for the rows of the `selected` streams, at the
+ * first of the call's remaining `moments`. */
+static replayd_status await_room(replayd_writer *writer, const struct steps *steps,
+                                 uint64_t selected, uint64_t moments, struct wait *wait,
+                                 replayd_error *error)
 {
     replayd_status status = writer_status(writer, error);
     while (status == REPLAYD_OK) {
-        bool is_admitted = writer->appended_steps + steps <= writer->admitted_steps;
-        if (has_room(writer, steps) && is_admitted)
+        uint64_t rows;
+        struct outlet *outlet = find_unadmitted(writer, steps, &rows);
+        if (!outlet && has_room(writer, moments > 0 ? selected : 0))
             break;
-        if (!is_admitted && !writer->asking) {
-            status = writer_admit(writer, steps, most, wait, error);
+        if (outlet && !outlet->asking) {
+            status = writer_admit(writer, outlet, rows, rows * moments, wait, error);
             continue;
         }
         if (writer->flush.needed)
@@ -160,7 +186,8 @@ static void append_row(replayd_writer *writer, struct stream *stream, const stru
     }
     writer->unencoded_steps++;
     writer->uncovered_steps++;
-    writer->appended_steps++;
+    writer->unconfirmed_steps++;
+    stream->outlet->appended_steps++;
     if (stream->rows.end % writer->segments.rows == 0)
         task_schedule(&stream->encoder, 0);
 }
@@ -169,12 +196,12 @@ static void append_row(replayd_writer *writer, struct stream *stream, const stru
 static replayd_status append_moment(replayd_writer *writer, const struct steps *steps, size_t time,
                                     uint64_t selected, struct wait *wait, replayd_error *error)
 {
-    uint64_t remaining =
-        min_u64((uint64_t)steps->count - time, POSITION_LIMIT / writer->stream_count) * selected;
+    uint64_t moments =
+        min_u64((uint64_t)steps->count - time, POSITION_LIMIT / writer->stream_count);
     /* Checked first too, so that a step that is refused takes no room. */
     replayd_status status = steps->end_kind ? prepare_streams(writer, steps, error) : REPLAYD_OK;
     if (status == REPLAYD_OK)
-        status = await_room(writer, min_u64(selected, remaining), remaining, wait, error);
+        status = await_room(writer, steps, selected, moments, wait, error);
     if (status == REPLAYD_OK)
         status = prepare_streams(writer, steps, error);
     if (status != REPLAYD_OK)
@@ -196,9 +223,7 @@ static replayd_status append_moment(replayd_writer *writer, const struct steps *
 static replayd_status append_steps(replayd_writer *writer, const struct steps *steps, size_t *done,
                                    replayd_error *error)
 {
-    uint64_t selected = 0;
-    for (size_t i = 0; i < writer->stream_count; i++)
-        selected += is_selected(steps, i);
+    uint64_t selected = count_selected(writer, steps);
     size_t moments = selected == 0 ? 0 : steps->end_kind ? 1 : (size_t)steps->count;
     struct wait wait =
         wait_begin(writer->table->client->interrupter, writer->options.timeout_seconds);
@@ -229,6 +254,8 @@ static replayd_status append(replayd_writer *writer, const replayd_array *arrays
     steps.count = time ? *time : !end_kind || count > 0;
     steps.end_kind = end_kind;
     size_t done = 0;
+    if (!table->schema && end_kind && count_selected(writer, &steps) == 0)
+        return REPLAYD_OK;
     if (!table->schema)
         status = infer_schema(table, &steps, arrays, count, axes, error);
     if (status == REPLAYD_OK)

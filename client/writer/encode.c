@@ -9,11 +9,6 @@
 #define LEAST_OPEN_BYTES (16 * KB)
 #define TURN_BYTES (256 * KB) /* raw, after which an encoder lets the others have a turn */
 
-static uint64_t position_of(uint64_t progress)
-{
-    return progress / 2;
-}
-
 uint64_t stream_appended_progress(const struct stream *stream)
 {
     return progress_at(stream->rows.end,
@@ -35,7 +30,7 @@ static enum effort choose_effort(const replayd_writer *writer)
 static uint64_t open_chunk_limit(const replayd_writer *writer)
 {
     uint64_t share = (uint64_t)writer->options.queue_bytes / writer->stream_count * 2;
-    uint64_t most = min_u64(LARGE_CHUNK_BYTES, writer->server.insert_bytes);
+    uint64_t most = min_u64(LARGE_CHUNK_BYTES, writer->insert_bytes);
     return max_u64(clamp_u64(share, LEAST_OPEN_BYTES, most), 2 * writer->schema->step_bytes);
 }
 
@@ -43,8 +38,7 @@ static uint64_t open_chunk_limit(const replayd_writer *writer)
  * of them, if they do not compress, a stream lets gather before it sends a piece to take them. */
 static uint64_t paged_limit(const replayd_writer *writer)
 {
-    return writer->schema->paged_bytes > 0 ? min_u64(LARGE_CHUNK_BYTES, writer->server.insert_bytes)
-                                           : 0;
+    return writer->schema->paged_bytes > 0 ? min_u64(LARGE_CHUNK_BYTES, writer->insert_bytes) : 0;
 }
 
 /* The position at which that limit is reached. */
@@ -65,7 +59,7 @@ static bool chunk_is_full(const replayd_writer *writer, const struct chunk_build
            chunk->rows == CHUNK_MAX_ROWS || chunk->stored_bytes >= open_chunk_limit(writer) ||
            chunk->stored_bytes + chunk->staged_bytes + 2 * row_bound + paged_limit(writer) +
                    WIRE_CHUNK_HEAD_BOUND >
-               writer->server.request_bytes;
+               writer->request_bytes;
 }
 
 /* Adds rows from the chunk's end up to `end` or the end of their segment, without the lock. True
@@ -142,13 +136,11 @@ static void emit(struct stream *stream, struct chunk_builder *chunk, enum chunk_
         writer_fail(writer, REPLAYD_NO_MEMORY, "out of memory");
         return;
     }
-    *parcel = (struct parcel){.bytes = bytes, .new_steps = position_of(progress) - covered};
+    *parcel = (struct parcel){.bytes = bytes, stream, position_of(progress) - covered, progress};
     stream->covered = progress;
-    row_queue_release(&stream->rows, &writer->segments, position_of(progress));
-    while (stream->ends.count > 0 &&
-           end_position(deque_key(&stream->ends, 0)) < stream->chunk.first)
-        deque_pop_first(&stream->ends);
-    writer_post(writer, stream, parcel, role);
+    stream->chunk_first = stream->chunk.first;
+    stream_release(stream);
+    writer_post(writer, parcel, role);
 }
 
 /* A piece lives only until its chunk is finished, so it is not worth the best effort. */
@@ -171,8 +163,7 @@ static bool piece_fits(const struct stream *stream)
 {
     const replayd_writer *writer = stream->writer;
     uint64_t rows = stream->encoded - position_of(stream->covered);
-    return rows * chunk_row_bound(writer->schema) + WIRE_CHUNK_HEAD_BOUND <=
-           writer->server.request_bytes;
+    return rows * chunk_row_bound(writer->schema) + WIRE_CHUNK_HEAD_BOUND <= writer->request_bytes;
 }
 
 static void cover_encoded(struct stream *stream, struct codec *codec)
@@ -180,7 +171,7 @@ static void cover_encoded(struct stream *stream, struct codec *codec)
     replayd_writer *writer = stream->writer;
     if (stream->flush_target == UNTIL_CLOSED && stream->encoded == stream->rows.end)
         emit(stream, &stream->chunk, ROLE_LAST, codec, choose_effort(writer));
-    else if (writer->closes_chunks || !piece_fits(stream))
+    else if (stream->outlet->closes_chunks || !piece_fits(stream))
         emit(stream, &stream->chunk, ROLE_FINISHED, codec, choose_effort(writer));
     else
         emit_piece(stream, codec);
@@ -192,6 +183,8 @@ void run_encoder(struct task *task, struct codec *codec)
     replayd_writer *writer = stream->writer;
     struct chunk_builder *chunk = &stream->chunk;
     pthread_mutex_lock(&writer->lock);
+    if (stream->must_restart && !writer->failure)
+        stream_restart(stream);
     if (!chunk->staging && !chunk_builder_init(chunk, writer->schema, stream->id, 0))
         writer_fail(writer, REPLAYD_NO_MEMORY, "out of memory");
     uint64_t turn_end = stream->encoded + divide_up(TURN_BYTES, writer->schema->step_bytes);

@@ -1,6 +1,7 @@
 #include "client/writer/row_queue.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/numbers.h"
 
@@ -56,6 +57,22 @@ void row_queue_release(struct row_queue *queue, struct segment_pool *pool, uint6
         pool->spare = segment;
         deque_pop_first(&queue->segments);
     }
+}
+
+bool row_queue_renumber(struct row_queue *queue, struct segment_pool *pool, uint64_t position)
+{
+    struct row_queue rest = ROW_QUEUE_INIT;
+    for (; position + rest.end < queue->end; rest.end++) {
+        if (!row_queue_reserve(&rest, pool)) {
+            row_queue_free(&rest);
+            return false;
+        }
+        memcpy(row_queue_at(&rest, pool, rest.end), row_queue_at(queue, pool, position + rest.end),
+               pool->row_bytes);
+    }
+    row_queue_free(queue);
+    *queue = rest;
+    return true;
 }
 
 void row_queue_free(struct row_queue *queue)

@@ -32,6 +32,10 @@ uint64_t row_queue_run(const struct row_queue *queue, const struct segment_pool 
 
 /* Gives back the segments that hold only rows before `position`. */
 void row_queue_release(struct row_queue *queue, struct segment_pool *pool, uint64_t position);
+
+/* Drops the rows before `position`, which becomes 0. False, with no change, if memory ran out. */
+bool row_queue_renumber(struct row_queue *queue, struct segment_pool *pool, uint64_t position);
+
 void row_queue_free(struct row_queue *queue);
 
 #endif

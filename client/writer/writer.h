@@ -3,10 +3,11 @@
  *   append.c   the caller copies steps into each stream's queue of raw rows,
  *              once admit.c has asked for room, if the table wants that
  *   encode.c   a task for each stream turns them into chunks, and at a flush into pieces
- *   deliver.c  one task sends those, an insert at a time, and runs the flushes
+ *   deliver.c  one task sends those, an insert at a time to each shard, and runs the flushes
  *
  * A raw row is kept until a chunk or a piece covers it, and that until the server has confirmed it.
- */
+ * place.c gives each stream its shard. A writer that may move a stream to another keeps the raw
+ * rows until then too, since a chunk's checksums tie it to its stream and position. */
 #ifndef CLIENT_WRITER_WRITER_H
 #define CLIENT_WRITER_WRITER_H
 
@@ -16,12 +17,16 @@
 
 struct stream {
     replayd_writer *writer;
+    struct outlet *outlet;
     uint64_t id;
     struct row_queue rows;
-    struct deque ends;      /* of episode_end, from the open chunk's first row on */
+    struct deque ends;      /* of episode_end, from the open chunk's first row on or earlier */
     uint64_t episode_first; /* the position of the open episode's first row */
+    uint64_t chunk_first;   /* that of the open chunk, for other threads than its encoder */
     uint64_t encoded;       /* rows that the open chunk has taken, or earlier ones */
     uint64_t covered;       /* the progress of what has gone to the outbox */
+    uint64_t confirmed;     /* and of what its shard has stored */
+    bool must_restart;      /* it has been moved, and its encoder has yet to begin it anew */
     uint64_t flush_target;  /* the progress that the flush under way waits for; 0: none */
     struct task encoder;
     struct chunk_builder chunk; /* the encoder's alone */
@@ -33,20 +38,13 @@ struct stream {
 struct parcel {
     struct list link;
     struct buffer bytes;
-    uint64_t new_steps;
+    struct stream *stream;
+    uint64_t new_steps, progress;
 };
 
-struct replayd_writer {
-    replayd_table *table;
-    replayd_writer_options options;
-    struct wire_welcome server;
-
-    pthread_mutex_t lock;
-    pthread_cond_t progress; /* room has come free, a flush has ended, or the writer has failed */
-    const struct schema *schema; /* NULL until the first step */
-    struct segment_pool segments;
-    uint64_t unencoded_steps, uncovered_steps;
-
+/* What concerns one shard, to which it is a writer of its own. */
+struct outlet {
+    size_t shard, stream_count;
     uint64_t id;
     uint64_t appended_steps, confirmed_steps;
     uint64_t
@@ -57,13 +55,32 @@ struct replayd_writer {
     struct list outbox; /* of parcels */
     uint64_t outbox_bytes;
     uint64_t parcels_made, parcels_confirmed;
-    struct task courier;
+    uint64_t flush_parcels; /* the flush under way waits until that many are confirmed */
     struct insert {
         struct call *call;
-        uint64_t parcels, steps, bytes;
+        struct list parcels; /* without their bytes, which are in the call */
+        uint64_t bytes;
         double retry_at; /* 0 unless the server has put it off */
     } insert;
     bool closes_chunks; /* the server has asked for no more pieces */
+};
+
+struct replayd_writer {
+    replayd_table *table;
+    replayd_writer_options options;
+    uint64_t request_bytes, insert_bytes; /* the least of the shards' limits */
+    bool may_move;
+
+    pthread_mutex_t lock;
+    pthread_cond_t progress; /* room has come free, a flush has ended, or the writer has failed */
+    const struct schema *schema; /* NULL until the first step */
+    struct segment_pool segments;
+    uint64_t unencoded_steps, uncovered_steps, unconfirmed_steps;
+    uint64_t parcel_bytes; /* in outboxes and inserts */
+
+    struct outlet *outlets, *outlets_end; /* one for each of the table's shards */
+    struct task courier;
+    size_t restarts; /* streams that must */
 
     struct {
         bool needed; /* something was appended since the last one began */
@@ -72,7 +89,7 @@ struct replayd_writer {
         double due;
         uint64_t begun, ended;
         size_t streams_behind;
-        uint64_t parcels; /* it ends when that many are confirmed */
+        bool is_void; /* streams have moved since it began, so the next stands in for it */
     } flush;
 
     bool closing;
@@ -83,9 +100,35 @@ struct replayd_writer {
     struct stream streams[];
 };
 
-/* All of these are called under the lock. */
+static inline struct connection *outlet_connection(const replayd_writer *writer,
+                                                   const struct outlet *outlet)
+{
+    return writer->table->shards[outlet->shard].connection;
+}
+
+static inline uint64_t position_of(uint64_t progress)
+{
+    return progress / 2;
+}
+
+/* Gives the streams of a new writer their outlets, in turn with those of all other writers. */
+replayd_status writer_place(replayd_writer *writer, replayd_error *error);
+
+/* All the others are called under the lock. */
 
 uint64_t stream_appended_progress(const struct stream *stream);
+
+/* Frees the raw rows and the ends that nothing can need again. */
+void stream_release(struct stream *stream);
+
+/* For the encoder of a stream that must. */
+void stream_restart(struct stream *stream);
+
+/* For the courier: if the writer may, moves the streams of shards that are down to the others. */
+void writer_move_streams(replayd_writer *writer);
+
+/* Leaves an outlet with no streams and nothing to send. */
+void outlet_clear(replayd_writer *writer, struct outlet *outlet);
 
 /* Asks for a flush to begin by `due`. */
 void writer_flush_by(replayd_writer *writer, double due);
@@ -97,16 +140,15 @@ replayd_status writer_status(const replayd_writer *writer, replayd_error *error)
 void writer_fail(replayd_writer *writer, replayd_status status, const char *message);
 
 /* Asks for room for at least `least` more steps, and for `most` if there is. One thread at a time.
- */
-replayd_status writer_admit(replayd_writer *writer, uint64_t least, uint64_t most,
-                            struct wait *wait, replayd_error *error);
+ * It succeeds with no room if the shard is down and its streams are to be moved. */
+replayd_status writer_admit(replayd_writer *writer, struct outlet *outlet, uint64_t least,
+                            uint64_t most, struct wait *wait, replayd_error *error);
 
-/* For a writer that is being freed: gives back the room that it has not filled. */
-void writer_return_grant(replayd_writer *writer);
+/* Gives back the room that the outlet has not filled. */
+void writer_return_grant(replayd_writer *writer, struct outlet *outlet);
 
-/* Puts a parcel in the outbox, for a stream whose `covered` includes it. */
-void writer_post(replayd_writer *writer, struct stream *stream, struct parcel *parcel,
-                 enum chunk_role role);
+/* Puts a parcel in its stream's outbox, once the stream's `covered` includes it. */
+void writer_post(replayd_writer *writer, struct parcel *parcel, enum chunk_role role);
 void parcel_free(struct parcel *parcel);
 
 /* The tasks, which take the lock themselves. */

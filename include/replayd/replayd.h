@@ -91,7 +91,11 @@ typedef struct replayd_array {
 /* ---- Clients ------------------------------------------------------------------------------- */
 
 /* One connection to a server, with the threads that compress and decode for it. It outlives a
- * restart of the server: writers send again what was not confirmed, and samplers resume. */
+ * restart of the server: writers send again what was not confirmed, and samplers resume.
+ *
+ * Given several servers, called shards, it spreads each table over them, and every call covers the
+ * whole. While some are down it goes on with the others, except to create, configure, clear or drop
+ * a table, give it a schema or list its episodes: those wait for all. docs/shards.md has more. */
 typedef struct replayd_client replayd_client;
 
 #define REPLAYD_UNSET (-1)
@@ -99,7 +103,8 @@ typedef struct replayd_client replayd_client;
 typedef struct replayd_client_options {
     size_t size;
     /* Where the server is: an endpoint ("ipc://PATH", "tcp://HOST:PORT") or its store's folder.
-     * With neither: $REPLAYD_ENDPOINT, then $REPLAYD_DIR, then "./replayd-data". */
+     * With neither: $REPLAYD_ENDPOINT, then $REPLAYD_DIR, then "./replayd-data". Shards are up to
+     * 256 endpoints with commas between them. */
     const char *endpoint;
     const char *dir;
     const char
@@ -118,12 +123,17 @@ typedef struct replayd_client_options {
         sizeof(replayd_client_options), NULL, NULL, NULL, 2.0, 30.0, REPLAYD_UNSET, NULL, NULL     \
     }
 
-/* Returns once the server has answered, or REPLAYD_UNAVAILABLE if none does. */
+/* Returns once the server has answered, or REPLAYD_UNAVAILABLE if none does. Shards that have not
+ * answered a second after the first count as down. */
 REPLAYD_API replayd_status replayd_client_open(const replayd_client_options *options,
                                                replayd_client **client, replayd_error *error);
 
 /* The endpoint in use, with an ipc path made absolute, so that another process can be given it. */
 REPLAYD_API const char *replayd_client_endpoint(const replayd_client *client);
+
+/* The endpoint of one shard, or NULL past the last, and whether it is up. It asks no server. */
+REPLAYD_API const char *replayd_client_shard(const replayd_client *client, size_t index,
+                                             bool *is_up);
 
 typedef struct replayd_table_name {
     char text[256];
@@ -289,6 +299,7 @@ typedef struct replayd_stats {
     int64_t read_from_disk_bytes;    /* the part of those that its cache did not hold */
     double cache_hit_rate;           /* by bytes, in the last 5 seconds that had reads */
     int64_t clients;
+    int64_t shards, shards_down; /* all the other figures cover those that are up */
 } replayd_stats;
 
 /* Fills `*stats`, whose `size` the caller sets: replayd_stats stats = {.size = sizeof stats}; */
@@ -325,6 +336,15 @@ typedef enum replayd_ending {
     REPLAYD_TRUNCATED = 2   /* the episode was cut short, as by a time limit */
 } replayd_ending;
 
+/* What becomes of a stream whose shard is down while others are up. */
+typedef enum replayd_when_down {
+    REPLAYD_DOWN_WAIT = 0,
+    /* It goes on as a new stream on another, which cuts its episode in two. That begins with the
+     * steps not yet confirmed and the one before them, so the table may come to have those twice.
+     */
+    REPLAYD_DOWN_MOVE = 1
+} replayd_when_down;
+
 typedef struct replayd_writer_options {
     size_t size;
     /* Unset: one stream. N: a vector writer, whose arrays have an axis of N before a field's. */
@@ -335,12 +355,13 @@ typedef struct replayd_writer_options {
     double flush_seconds;   /* steps are flushed at most this long after they are appended */
     double timeout_seconds; /* how long a call waits for room in the queue, or for a flush */
     int64_t queue_bytes;    /* of steps not yet durable, past which a call waits */
+    replayd_when_down when_down;
 } replayd_writer_options;
 
 #define REPLAYD_WRITER_OPTIONS_INIT                                                                \
     {                                                                                              \
         sizeof(replayd_writer_options), REPLAYD_UNSET, REPLAYD_COMPRESSION_AUTO, true, 0.1, 60.0,  \
-            64 << 20                                                                               \
+            64 << 20, REPLAYD_DOWN_WAIT                                                            \
     }
 
 REPLAYD_API replayd_status replayd_writer_open(replayd_table *table,
@@ -476,6 +497,10 @@ REPLAYD_API replayd_status replayd_sampler_open(replayd_table *table,
 REPLAYD_API replayd_status replayd_sampler_next(replayd_sampler *sampler, void *stream,
                                                 replayd_batch **batch, replayd_error *error);
 
+/* How many valid windows or transitions the table has now, whatever their priorities. */
+REPLAYD_API replayd_status replayd_sampler_count(replayd_sampler *sampler, int64_t *count,
+                                                 replayd_error *error);
+
 /* For the batches drawn from now on; those already prefetched keep their weights. */
 REPLAYD_API replayd_status replayd_sampler_set_beta(replayd_sampler *sampler, double beta,
                                                     replayd_error *error);
@@ -544,7 +569,7 @@ typedef struct replayd_episode {
     uint8_t first_id[REPLAYD_ID_BYTES];
     replayd_ending ending;
     int64_t length; /* in rows */
-    int64_t stream; /* a number that rises with the order in which streams began */
+    int64_t stream; /* a number that rises with the order in which streams began, shard by shard */
 } replayd_episode;
 
 /* Lists up to `most` of them, stream by stream and in order: from the first, or those that follow

@@ -1,6 +1,29 @@
-/* Asking for room, inserting, and the end of a session that did either. */
+/* Placing streams, asking for room, inserting, and the end of a session that did any of that. */
+#include "base/random.h"
 #include "server/net/request.h"
 #include "server/store/pressure.h"
+
+/* Gives a client's new streams their turns among the shards. */
+static replayd_status read_place(struct request *request, struct reader *reader,
+                                 struct catalog *catalog)
+{
+    (void)reader, (void)catalog;
+    struct table *table = request->table;
+    uint32_t streams = take_u32(&request->body);
+    replayd_status status = request_check_body(request);
+    if (status != REPLAYD_OK)
+        return status;
+    pthread_mutex_lock(&table->lock);
+    /* With no other start, a run that has one actor would give it the same shard every time. */
+    if (table->placed_streams == 0)
+        table->placed_streams = (uint32_t)random_entropy();
+    put_u64(&request->reply, table->placed_streams);
+    table->placed_streams += streams;
+    pthread_mutex_unlock(&table->lock);
+    return REPLAYD_OK;
+}
+
+const struct handler handler_place = {WIRE_PLACE, .names_table = true, .read = read_place};
 
 /* On a reader, since an append waits for it and should not wait for a sync. */
 static replayd_status read_admit(struct request *request, struct reader *reader,

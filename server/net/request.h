@@ -65,7 +65,7 @@ extern const struct handler handler_table_open, handler_table_configure, handler
 extern const struct handler handler_tables, handler_stats, handler_table_stats, handler_field_bytes;
 
 /* insert_requests.c. No client sends the last: it tells the tables that a session has ended. */
-extern const struct handler handler_admit, handler_insert, handler_farewell;
+extern const struct handler handler_place, handler_admit, handler_insert, handler_farewell;
 
 /* sample_requests.c */
 extern const struct handler handler_draw, handler_read, handler_settle, handler_episodes;

@@ -4,37 +4,72 @@
 #include "server/net/request.h"
 #include "server/table/draw.h"
 
+/* Sends as much of what was drawn as fits, which saves small batches a round trip. If that fails,
+ * the client reads it, and learns why. */
+static void put_first_slices(struct request *request, struct reader *reader,
+                             struct catalog *catalog, struct read_request *reading,
+                             const struct draw *draws, size_t count)
+{
+    struct buffer stretches = {0};
+    for (size_t i = 0; i < count; i++)
+        stretch_put(&stretches, &draws[i].stretch);
+    reading->stretches = buffer_span(&stretches);
+    struct buffer *reply = &request->reply;
+    size_t size = reply->size;
+    if (count > 0 && !stretches.failed && !reply->failed &&
+        read_slices(reader, catalog, request->table, reading, reply, &request->error) != REPLAYD_OK)
+        *reply = (struct buffer){reply->data, size, reply->capacity};
+    buffer_free(&stretches);
+}
+
+/* Fills `draws`, and `*drawn` with how many. Not yet is no failure, since the report must go out.
+ */
+static replayd_status put_draws(struct request *request, const struct draw_request *asked,
+                                struct draw *draws, uint32_t *drawn)
+{
+    uint64_t *numbers = malloc(max_u64(asked->count, 1) * sizeof *numbers);
+    if (!numbers)
+        return FAIL_NO_MEMORY(&request->error);
+    draw_request_numbers(asked, numbers);
+    struct draw_report report = {0};
+    pthread_mutex_lock(&request->table->lock);
+    replayd_status status = table_draw(request->table, request->header.session, asked, numbers,
+                                       draws, &report, &request->error);
+    if (status == REPLAYD_TIMEOUT && asked->count > 0)
+        waiters_note(&request->table->waiting_samplers, asked->sampler);
+    pthread_mutex_unlock(&request->table->lock);
+    free(numbers);
+    if (status == REPLAYD_TIMEOUT)
+        report.excuse = span_of(request->error.message, strlen(request->error.message));
+    draw_report_put(&request->reply, &report);
+    for (*drawn = 0; *drawn < report.drawn; ++*drawn)
+        draw_put(&request->reply, &draws[*drawn]);
+    return status == REPLAYD_TIMEOUT ? REPLAYD_OK : status;
+}
+
 static replayd_status read_draw(struct request *request, struct reader *reader,
                                 struct catalog *catalog)
 {
-    (void)reader, (void)catalog;
-    struct table *table = request->table;
-    struct draw_request asked = draw_request_take(&request->body);
-    replayd_status status = request_check_body(request);
+    replayd_status status = request_check_schema(request);
     if (status != REPLAYD_OK)
         return status;
-    size_t count = asked.checks_only ? 0 : asked.count;
-    struct draw *draws = malloc(max_u64(count, 1) * sizeof *draws);
-    if (!draws)
-        return FAIL_NO_MEMORY(&request->error);
-    pthread_mutex_lock(&table->lock);
-    status = table_draw(table, request->header.session, &asked, draws, &request->error);
-    if (status == REPLAYD_TIMEOUT)
-        waiters_note(&table->waiting_samplers, asked.sampler);
-    const double *settings = table->settings.of;
-    put_u8(&request->reply, (uint8_t)((settings[REWARD_TIMING] == REPLAYD_REWARD_WITH_OBSERVATION
-                                           ? DRAW_REWARD_COMES_LATER
-                                           : 0) |
-                                      (isfinite(settings[SAMPLES_PER_INSERT]) ? DRAW_CHARGED : 0)));
-    pthread_mutex_unlock(&table->lock);
-    for (size_t i = 0; i < count && status == REPLAYD_OK; i++)
-        draw_put(&request->reply, &draws[i]);
+    struct draw_request asked = draw_request_take(&request->body);
+    struct read_request reading = {0};
+    wanted_take(&request->body, request->table->schema, &reading.wanted);
+    status = request_check_body(request);
+    if (status != REPLAYD_OK)
+        return status;
+    struct draw *draws = malloc(max_u64(asked.count, 1) * sizeof *draws);
+    uint32_t drawn;
+    status = draws ? put_draws(request, &asked, draws, &drawn) : FAIL_NO_MEMORY(&request->error);
+    if (status == REPLAYD_OK)
+        put_first_slices(request, reader, catalog, &reading, draws, drawn);
     free(draws);
     return status;
 }
 
 const struct handler handler_draw = {WIRE_DRAW, .names_table = true, .leaves_state = true,
-                                     .read = read_draw};
+                                     .sends_blocks = true, .read = read_draw};
 
 static replayd_status read_stretches(struct request *request, struct reader *reader,
                                      struct catalog *catalog)
@@ -66,8 +101,9 @@ static replayd_status prepare_settle(struct request *request, struct commit *com
     if (status != REPLAYD_OK)
         return status;
     pthread_mutex_lock(&table->lock);
-    pacing_settle(table, request->header.session, &settlement);
     turns_settle(&table->turns, &settlement);
+    settlement.delivered = settlement.own; /* a ratio counts only this shard's draws */
+    pacing_settle(table, request->header.session, &settlement);
     turns_free_consumed(table);
     pthread_mutex_unlock(&table->lock);
     return REPLAYD_OK;

@@ -90,7 +90,7 @@ static void finish_open(struct request *request, struct catalog *catalog)
 {
     (void)catalog;
     put_u32(&request->reply, request->table->id);
-    put_u8(&request->reply, table_is_prioritized(request->table));
+    settings_put(&request->reply, &request->table->settings);
     schema_put(&request->reply, request->table->schema);
 }
 

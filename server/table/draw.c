@@ -46,13 +46,14 @@ static replayd_status check_possible(const struct table *table, const struct dra
     if (request->order == REPLAYD_ORDER_PRIORITIZED && !table_is_prioritized(table))
         return FAIL(error, REPLAYD_INVALID,
                     "table \"%s\" keeps no priorities; make it with prioritized set", table->name);
-    rows += excess(request->count, 1) *
+    rows += (divide_up(request->batch, request->shards) - 1) *
             round_up(request->advance, (uint64_t)table->settings.of[KEEP_EVERY]);
     if (request->order == REPLAYD_ORDER_FIFO && rows > capacity)
         return FAIL(error, REPLAYD_INVALID,
                     "a batch needs %s steps at once from table \"%s\", whose capacity is %s",
                     text_count(rows).text, table->name, text_count(capacity).text);
-    return pacing_check_batch(table, draw_request_steps(request), error);
+    struct draw_request whole = {request->shape, .count = request->batch};
+    return pacing_check_batch(table, draw_request_steps(&whole), error);
 }
 
 static replayd_status explain_no_start(const struct table *table,
@@ -71,48 +72,127 @@ static replayd_status explain_no_start(const struct table *table,
                 request->shape.kind == SHAPE_WINDOW ? "; lower length or set cross_episodes" : "");
 }
 
-static replayd_status draw_at_random(struct table *table, const struct start_rule *rule,
-                                     const struct draw_request *request, struct draw *draws,
-                                     replayd_error *error)
+/* One request, while it is being served. */
+struct drawing {
+    struct table *table;
+    uint64_t session;
+    struct start_rule rule;
+    const struct view *view;
+    const uint64_t *numbers;
+    struct draw *draws;
+    struct draw_report *report;
+};
+
+static replayd_status check_weight(const struct drawing *drawing,
+                                   const struct draw_request *request, replayd_error *error)
 {
-    bool prioritized = request->order == REPLAYD_ORDER_PRIORITIZED;
-    const struct view *view = table_view(table, rule, prioritized);
-    if (!view)
-        return FAIL_NO_MEMORY(error);
-    if (view_starts(view) == 0)
-        return explain_no_start(table, request, error);
-    if (prioritized && mass_tree_total(&view->masses).sum == 0)
+    if (drawing->report->starts == 0)
+        return explain_no_start(drawing->table, request, error);
+    if (drawing->report->weight == 0)
         return FAIL(error, REPLAYD_TIMEOUT,
                     "every %s in table \"%s\" has priority 0; raise some, or add steps",
-                    noun(request), table->name);
-    uint32_t i =
-        request->order == REPLAYD_ORDER_ONLINE ? turns_draw_online(table, rule, request, draws) : 0;
-    for (; i < request->count; i++) {
-        uint64_t random = random_at(request->seed, request->first + i);
-        if (!prioritized)
-            draws[i] = view_draw(view, &table->streams, random_below(random, view_starts(view)));
-        else if (!priorities_draw(&table->priorities, rule, &view->masses,
-                                  (double)(random >> 11) * 0x1p-53, &draws[i]))
-            return FAIL_NO_MEMORY(error);
-    }
+                    noun(request), drawing->table->name);
     return REPLAYD_OK;
 }
 
-static replayd_status draw_from_queue(struct table *table, const struct start_rule *rule,
-                                      uint64_t session, const struct draw_request *request,
-                                      struct draw *draws, replayd_error *error)
+static replayd_status draw_at_random(const struct drawing *drawing,
+                                     const struct draw_request *request, replayd_error *error)
 {
-    uint32_t ready = turns_draw_fifo(table, rule, session, request, draws);
-    if (ready == request->count)
+    replayd_status status = check_weight(drawing, request, error);
+    if (status != REPLAYD_OK)
+        return status;
+    struct table *table = drawing->table;
+    const struct view *view = drawing->view;
+    uint32_t *drawn = &drawing->report->drawn, end = *drawn + request->count, i = *drawn;
+    if (request->order == REPLAYD_ORDER_ONLINE)
+        i += turns_draw_online(table, &drawing->rule, request, drawing->draws + i);
+    for (; i < end; i++) {
+        uint64_t random = random_at(request->seed, drawing->numbers[i]);
+        if (request->order != REPLAYD_ORDER_PRIORITIZED)
+            drawing->draws[i] =
+                view_draw(view, &table->streams, random_below(random, view_starts(view)));
+        else if (!priorities_draw(&table->priorities, &drawing->rule, &view->masses,
+                                  (double)(random >> 11) * 0x1p-53, &drawing->draws[i]))
+            return FAIL_NO_MEMORY(error);
+    }
+    *drawn = end;
+    return REPLAYD_OK;
+}
+
+/* One shard of several gives what it has, since the others may make up the rest. */
+static replayd_status draw_from_queue(const struct drawing *drawing,
+                                      const struct draw_request *request, replayd_error *error)
+{
+    struct table *table = drawing->table;
+    struct draw *draws = drawing->draws + drawing->report->drawn;
+    struct draw_request ready = *request;
+    ready.count = turns_draw_fifo(table, &drawing->rule, drawing->session, request, draws);
+    if (ready.count == request->count) {
+        drawing->report->drawn += ready.count;
         return REPLAYD_OK;
+    }
+    if (request->shards > 1 && ready.count > 0)
+        drawing->report->drawn +=
+            turns_draw_fifo(table, &drawing->rule, drawing->session, &ready, draws);
     return FAIL(error, REPLAYD_TIMEOUT, "table \"%s\" has %s of the %s %ss that a batch needs; %s",
-                table->name, text_count(ready).text, text_count(request->count).text, noun(request),
+                table->name, text_count(ready.count).text, text_count(request->count).text,
+                noun(request),
                 table->pacing.blocked ? "it is full all the same, so raise its capacity"
                                       : "is an actor running?");
 }
 
+/* Makes those of the request's remaining draws that belong to the next batch. */
+static replayd_status draw_batch(const struct drawing *drawing, const struct draw_request *request,
+                                 replayd_error *error)
+{
+    struct table *table = drawing->table;
+    uint32_t before = drawing->report->drawn;
+    struct draw_request batch = *request;
+    batch.first = drawing->numbers[before];
+    uint64_t end = round_up(batch.first + 1, request->batch);
+    for (batch.count = 1; before + batch.count < request->count; batch.count++)
+        if (drawing->numbers[before + batch.count] >= end)
+            break;
+    replayd_status status = pacing_allow_draw(table, drawing->session, &batch, error);
+    if (status != REPLAYD_OK)
+        return status;
+    status = request->order == REPLAYD_ORDER_FIFO ? draw_from_queue(drawing, &batch, error)
+                                                  : draw_at_random(drawing, &batch, error);
+    table->pacing.starved = status == REPLAYD_TIMEOUT;
+    batch.first = request->charged + before; /* a ratio counts only this shard's draws */
+    batch.count = drawing->report->drawn - before;
+    if (batch.count > 0 && !request->replaces) {
+        table->samples += draw_request_steps(&batch);
+        pacing_charge(table, &batch);
+    }
+    return status;
+}
+
+static struct draw_report report_on(const struct table *table, const struct view *view,
+                                    bool prioritized)
+{
+    const double *settings = table->settings.of;
+    bool has_ratio = isfinite(settings[SAMPLES_PER_INSERT]);
+    bool writers_wait =
+        table->pacing.blocked || (has_ratio && table->pacing.balance >= settings[TOLERANCE]);
+    bool rewards_later = settings[REWARD_TIMING] == REPLAYD_REWARD_WITH_OBSERVATION;
+    struct mass mass =
+        prioritized ? mass_tree_total(&view->masses) : (struct mass){(double)view_starts(view), 1};
+    return (struct draw_report){
+        (uint8_t)((rewards_later ? DRAW_REWARD_COMES_LATER : 0) | (has_ratio ? DRAW_CHARGED : 0) |
+                  (writers_wait ? DRAW_WRITERS_WAIT : 0)),
+        table->totals.items,
+        (uint64_t)settings[MIN_SIZE],
+        view_starts(view),
+        mass.sum,
+        mass.least,
+        table->priorities.highest,
+    };
+}
+
 replayd_status table_draw(struct table *table, uint64_t session, const struct draw_request *request,
-                          struct draw *draws, replayd_error *error)
+                          const uint64_t *numbers, struct draw *draws, struct draw_report *report,
+                          replayd_error *error)
 {
     replayd_status status = check_possible(table, request, error);
     if (status != REPLAYD_OK)
@@ -122,19 +202,21 @@ replayd_status table_draw(struct table *table, uint64_t session, const struct dr
         table->turns.is_queue = true;
         table->turns.rule = rule;
     }
-    if (request->checks_only)
-        return REPLAYD_OK;
-    if ((status = pacing_allow_draw(table, session, request, error)) != REPLAYD_OK)
-        return status;
-    status = request->order == REPLAYD_ORDER_FIFO
-                 ? draw_from_queue(table, &rule, session, request, draws, error)
-                 : draw_at_random(table, &rule, request, draws, error);
-    table->pacing.starved = status == REPLAYD_TIMEOUT;
-    if (status == REPLAYD_OK && !request->replaces) {
-        table->samples += draw_request_steps(request);
-        pacing_charge(table, request);
+    bool prioritized = request->order == REPLAYD_ORDER_PRIORITIZED;
+    const struct view *view = table_view(table, &rule, prioritized);
+    if (!view)
+        return FAIL_NO_MEMORY(error);
+    table->priorities.highest = fmaxf(table->priorities.highest, (float)request->highest);
+    *report = report_on(table, view, prioritized);
+    struct drawing drawing = {table, session, rule, view, numbers, draws, report};
+    if (request->count == 0) {
+        status = check_weight(&drawing, request, error);
+        /* Such a shard is asked for no draws, which is how a ratio would learn that it has none. */
+        table->pacing.starved |= status == REPLAYD_TIMEOUT && request->shards > 1;
     }
-    return status;
+    while (report->drawn < request->count && status == REPLAYD_OK)
+        status = draw_batch(&drawing, request, error);
+    return report->drawn > 0 && status != REPLAYD_OK ? REPLAYD_TIMEOUT : status;
 }
 
 void table_list_episodes(const struct table *table, uint64_t ordinal, uint64_t position,

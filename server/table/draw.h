@@ -4,10 +4,12 @@
 
 #include "server/table/table.h"
 
-/* Fills `draws` with the request's count, all or none. Call under the table's lock. REPLAYD_TIMEOUT
- * means not yet. */
+/* Makes the draws with the request's `numbers`, batch by batch until one cannot be made, and fills
+ * `report` but for its excuse. That is in `error`, with REPLAYD_TIMEOUT, which means not yet. Call
+ * under the table's lock. */
 replayd_status table_draw(struct table *table, uint64_t session, const struct draw_request *request,
-                          struct draw *draws, replayd_error *error);
+                          const uint64_t *numbers, struct draw *draws, struct draw_report *report,
+                          replayd_error *error);
 
 /* Lists up to `most` whole episodes, from the one at or after `position` in the stream with that
  * `ordinal` or the next. */

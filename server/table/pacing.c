@@ -231,7 +231,8 @@ replayd_status pacing_allow_draw(struct table *table, uint64_t session,
     const double *settings = table->settings.of;
     if (request->replaces)
         return REPLAYD_OK;
-    if ((double)table->totals.items < settings[MIN_SIZE])
+    /* Of several shards, only the client can tell whether they have enough between them. */
+    if (request->shards == 1 && (double)table->totals.items < settings[MIN_SIZE])
         return FAIL(error, REPLAYD_TIMEOUT,
                     "table \"%s\" has %s steps and a min_size of %s; is an actor running?",
                     table->name, text_count(table->totals.items).text,

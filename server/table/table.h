@@ -74,6 +74,7 @@ struct table {
     uint64_t samples, stale_updates;
     uint64_t damaged_steps; /* in the holes of its streams */
     struct table_counters saved_counters;
+    uint64_t placed_streams; /* on any shard, by the clients that ask this one; not stored */
     _Atomic uint32_t largest_chunk_bytes;
     uint64_t finished_rows, finished_bytes; /* of the finished chunks that it has ever held */
     double inserts_per_second, samples_per_second;

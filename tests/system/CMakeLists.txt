@@ -9,3 +9,8 @@ endforeach()
 add_library(test_model STATIC model.c model_check.c model_run.c)
 target_link_libraries(test_model PUBLIC test_steps)
 target_link_libraries(model_test PRIVATE test_model)
+
+foreach(name shard_outages shard_sampling shard_tables)
+  replayd_test(${name} LINK test_steps LABELS threads)
+  target_sources(${name}_test PRIVATE cluster.c)
+endforeach()

@@ -36,6 +36,28 @@ static PyObject *client_open(PyObject *Py_UNUSED(module), PyObject *arguments)
     return Py_BuildValue("NN", handle, PyUnicode_DecodeFSDefault(replayd_client_endpoint(client)));
 }
 
+/* {endpoint: whether it is up} */
+static PyObject *client_shards(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    PyObject *shards = PyDict_New();
+    for (size_t index = 0; shards; index++) {
+        struct call call;
+        bool is_up;
+        replayd_client *client = call_begin_on(&call, handle, &client_kind);
+        const char *endpoint = client ? replayd_client_shard(client, index, &is_up) : NULL;
+        if (!client || !call_end(&call, REPLAYD_OK))
+            break;
+        if (!endpoint)
+            return shards;
+        PyObject *key = PyUnicode_DecodeFSDefault(endpoint);
+        if (!key || PyDict_SetItem(shards, key, is_up ? Py_True : Py_False) < 0)
+            Py_CLEAR(shards);
+        Py_XDECREF(key);
+    }
+    Py_XDECREF(shards);
+    return NULL;
+}
+
 static PyObject *list_names(const replayd_table_name *names, size_t count)
 {
     PyObject *list = PyList_New((Py_ssize_t)count);
@@ -90,11 +112,9 @@ static PyObject *keygen(PyObject *Py_UNUSED(module), PyObject *arguments)
 bool client_register(PyObject *module)
 {
     static PyMethodDef functions[] = {
-        {"client_open", client_open, METH_VARARGS},
-        {"client_tables", client_tables, METH_O},
-        {"client_stats", client_stats, METH_O},
-        {"keygen", keygen, METH_VARARGS},
-        {NULL},
+        {"client_open", client_open, METH_VARARGS}, {"client_shards", client_shards, METH_O},
+        {"client_tables", client_tables, METH_O},   {"client_stats", client_stats, METH_O},
+        {"keygen", keygen, METH_VARARGS},           {NULL},
     };
     return PyModule_AddFunctions(module, functions) == 0;
 }

@@ -100,6 +100,16 @@ static PyObject *sampler_next(PyObject *Py_UNUSED(module), PyObject *handle)
     return batch_describe(batch);
 }
 
+static PyObject *sampler_count(PyObject *Py_UNUSED(module), PyObject *handle)
+{
+    struct call call;
+    int64_t count;
+    replayd_sampler *sampler = call_begin_on(&call, handle, &sampler_kind);
+    if (!sampler || !call_end(&call, replayd_sampler_count(sampler, &count, &call.error)))
+        return NULL;
+    return PyLong_FromLongLong(count);
+}
+
 static PyObject *sampler_set_beta(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *handle;
@@ -119,6 +129,7 @@ bool sampler_register(PyObject *module)
     static PyMethodDef functions[] = {
         {"sampler_open", KEYWORD_FUNCTION(sampler_open), METH_VARARGS | METH_KEYWORDS},
         {"sampler_next", sampler_next, METH_O},
+        {"sampler_count", sampler_count, METH_O},
         {"sampler_set_beta", sampler_set_beta, METH_VARARGS},
         {NULL},
     };

@@ -20,17 +20,19 @@ static const struct handle_kind writer_kind = {
 static PyObject *writer_open(PyObject *Py_UNUSED(module), PyObject *arguments, PyObject *keywords)
 {
     static char *names[] = {
-        "", "streams", "compression", "paced", "flush_seconds", "timeout", "queue_bytes", NULL,
+        "",        "streams",     "compression", "paced", "flush_seconds",
+        "timeout", "queue_bytes", "when_down",   NULL,
     };
     replayd_writer_options options = REPLAYD_WRITER_OPTIONS_INIT;
     PyObject *handle;
-    int compression, paced;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OLipddL", names, &handle,
+    int compression, paced, when_down;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OLipddLi", names, &handle,
                                      &options.streams, &compression, &paced, &options.flush_seconds,
-                                     &options.timeout_seconds, &options.queue_bytes))
+                                     &options.timeout_seconds, &options.queue_bytes, &when_down))
         return NULL;
     options.compression = (replayd_compression)compression;
     options.paced = paced;
+    options.when_down = (replayd_when_down)when_down;
 
     struct call call;
     replayd_writer *writer;

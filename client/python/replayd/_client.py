@@ -1,7 +1,10 @@
 """The connection to a server."""
 
+import logging
+import math
 import os
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Unpack
 
@@ -11,9 +14,13 @@ from replayd._resource import Resource
 from replayd._settings import Limits, RewardTiming
 from replayd._table import Table
 
+_WATCH_SECONDS = 0.25
+
+_log = logging.getLogger("replayd")
+
 
 def connect(
-    endpoint: str | None = None,
+    endpoint: str | Sequence[str] | None = None,
     *,
     dir: str | os.PathLike[str] | None = None,
     key_file: str | os.PathLike[str] | None = None,
@@ -22,7 +29,8 @@ def connect(
 ) -> "Client":
     """Connects to the server at `endpoint`, or to the one whose store is in `dir`.
 
-    With neither, tries $REPLAYD_ENDPOINT, then $REPLAYD_DIR, then ./replayd-data.
+    With neither, tries $REPLAYD_ENDPOINT, then $REPLAYD_DIR, then ./replayd-data. A list of
+    endpoints, or a string with commas between them, names shards, over which each table is spread.
 
     Args:
         key_file: The client.key of a tcp server that has keys. By default $REPLAYD_KEY_FILE.
@@ -36,10 +44,11 @@ def connect(
     key_path = _encode("key_file", key_file)
     key_path = key_path and os.path.abspath(key_path)  # another process may run elsewhere
     handle, endpoint = _native.client_open(
-        _encode("endpoint", endpoint), _encode("dir", dir), key_path, timeout, thread_count
+        _encode_endpoints(endpoint), _encode("dir", dir), key_path, timeout, thread_count
     )
     client = Client(endpoint, key_path, timeout, thread_count)
     client._keep(handle)
+    client._watch_shards()
     return client
 
 
@@ -60,11 +69,17 @@ class Client(Resource):
         self._key_file = key_file
         self._timeout = timeout
         self._threads = threads
+        self._shards_down: set[str] = set()
+        self._watch_at = 0.0
 
     @property
     def endpoint(self) -> str:
         """Where the server is, in a form that another process can be given."""
         return self._endpoint
+
+    def shards(self) -> dict[str, bool]:
+        """Each shard's endpoint, and whether it is up. A lone server is one. It asks none."""
+        return _native.client_shards(self._handle())
 
     def table(
         self,
@@ -126,12 +141,40 @@ class Client(Resource):
     def __reduce__(self) -> tuple[Any, ...]:
         return Client, (self._endpoint, self._key_file, self._timeout, self._threads)
 
+    def _watch_shards(self) -> None:
+        """Logs which have gone down or come back. It is cheap enough to call for every step."""
+        if time.monotonic() < self._watch_at:
+            return
+        shards = self.shards()
+        # With a lone server there is no going on without it, and the calls say so themselves.
+        self._watch_at = time.monotonic() + _WATCH_SECONDS if len(shards) > 1 else math.inf
+        down = {endpoint for endpoint, is_up in shards.items() if not is_up and len(shards) > 1}
+        down_before, self._shards_down = self._shards_down, down
+        for endpoint in sorted(down ^ down_before):
+            state = "is down" if endpoint in down else "is back"
+            up = len(shards) - len(down)
+            _log.warning(
+                "the shard at %r %s; going on with %d of %d", endpoint, state, up, len(shards)
+            )
+
     def _open(self) -> _native.Handle:
         endpoint = os.fsencode(self._endpoint)
         handle, _ = _native.client_open(
             endpoint, None, self._key_file, self._timeout, self._threads
         )
         return handle
+
+
+def _encode_endpoints(endpoints: object) -> bytes | None:
+    if not isinstance(endpoints, list | tuple):
+        return _encode("endpoint", endpoints)
+    if not endpoints:
+        raise InvalidError("the list of endpoints is empty")
+    for endpoint in endpoints:
+        # In a list, such a one would be taken for the rest of the path before it.
+        if not isinstance(endpoint, str) or not endpoint.startswith(("ipc://", "tcp://")):
+            raise InvalidError(f"an endpoint is ipc://PATH or tcp://HOST:PORT, not {endpoint!r}")
+    return _encode("endpoint", ",".join(endpoints))
 
 
 def _encode(name: str, path: object) -> bytes | None:

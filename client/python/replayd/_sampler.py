@@ -39,11 +39,17 @@ class Sampler(Resource):
             _native.sampler_set_beta(handle, beta)
         self._options = self._options | {"beta": beta}
 
+    def count(self) -> int:
+        """How many valid windows or transitions the table has now, whatever their priorities."""
+        return _native.sampler_count(self._handle())
+
     def __iter__(self) -> Self:
         return self
 
     def __next__(self) -> Batch[Any]:
-        return _batch.assemble(_native.sampler_next(self._handle()))
+        handle = self._handle()
+        self._table._client._watch_shards()
+        return _batch.assemble(_native.sampler_next(handle))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Sampler, (self._table, self._options)

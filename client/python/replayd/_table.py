@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from replayd._client import Client
 
 Compression = Literal["auto", "best", "fast"]
+WhenDown = Literal["wait", "move"]
 
 _QUEUE_BYTES = 64 * 2**20
 _COMPRESSIONS = {
@@ -27,6 +28,7 @@ _COMPRESSIONS = {
     "best": _native.COMPRESSION_BEST,
     "fast": _native.COMPRESSION_FAST,
 }
+_WHEN_DOWN = {"wait": _native.DOWN_WAIT, "move": _native.DOWN_MOVE}
 
 
 class Table(Resource):
@@ -62,6 +64,7 @@ class Table(Resource):
         flush_seconds: float = 0.1,
         queue_bytes: int = _QUEUE_BYTES,
         timeout: float = 60.0,
+        when_down: WhenDown = "wait",
     ) -> Writer:
         """Starts a new stream: the steps of one environment, episode after episode.
 
@@ -72,8 +75,12 @@ class Table(Resource):
             flush_seconds: Steps are flushed at most this long after they are appended.
             queue_bytes: Of steps not yet durable, past which a call waits.
             timeout: Seconds that a call waits for room in the queue, or for a flush.
+            when_down: If the stream's shard is down while others are up, "wait" for it, or "move"
+                to another as a new stream, which begins with the steps not yet confirmed.
         """
-        return self._writer(_native.UNSET, compression, paced, flush_seconds, queue_bytes, timeout)
+        return self._writer(
+            _native.UNSET, compression, paced, flush_seconds, queue_bytes, timeout, when_down
+        )
 
     def vector_writer(
         self,
@@ -84,13 +91,16 @@ class Table(Resource):
         flush_seconds: float = 0.1,
         queue_bytes: int = _QUEUE_BYTES,
         timeout: float = 60.0,
+        when_down: WhenDown = "wait",
     ) -> Writer:
         """Starts `n` streams behind one writer, whose values have an axis of `n` before a field's.
 
         The options are those of `writer`, and the streams share one queue.
         """
         streams = _arguments.whole("n", n)
-        return self._writer(streams, compression, paced, flush_seconds, queue_bytes, timeout)
+        return self._writer(
+            streams, compression, paced, flush_seconds, queue_bytes, timeout, when_down
+        )
 
     def windows(
         self,
@@ -223,6 +233,7 @@ class Table(Resource):
         flush_seconds: float,
         queue_bytes: int,
         timeout: float,
+        when_down: str,
     ) -> Writer:
         options = WriterOptions(
             streams=streams,
@@ -231,6 +242,7 @@ class Table(Resource):
             flush_seconds=_arguments.seconds("flush_seconds", flush_seconds),
             queue_bytes=_arguments.whole("queue_bytes", queue_bytes),
             timeout=_arguments.seconds("timeout", timeout),
+            when_down=_arguments.choice("when_down", when_down, _WHEN_DOWN),
         )
         writer = Writer(self, options)
         writer._handle()

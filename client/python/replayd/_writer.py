@@ -25,6 +25,7 @@ class WriterOptions(TypedDict):
     flush_seconds: float
     queue_bytes: int
     timeout: float
+    when_down: int
 
 
 class Writer(Resource):
@@ -78,6 +79,7 @@ class Writer(Resource):
         self, call: Callable[..., None], values: Mapping[str, Any], mask: Any, *rest: int
     ) -> None:
         handle = self._handle()
+        self._table._client._watch_shards()
         flags = None if mask is None else self._flags(mask)
         schema = self._table._schema()
         try:

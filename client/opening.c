@@ -1,0 +1,261 @@
+/* Opening a table on its shards, and getting them to agree on its options and its schema.
+ *
+ * One shard, the leader, is asked first, and the others are then given what it has. So of two
+ * clients that race to create a table or to give it a schema, the same one wins everywhere. For
+ * both to have the same leader, those two need every shard to be up. */
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/random.h"
+#include "client/round.h"
+
+#define RETRY_SECONDS 1.0
+
+/* A shard's answer to an open. Its settings borrow from the reply, and the caller frees its schema.
+ */
+struct definition {
+    uint32_t id;
+    struct settings settings;
+    struct schema *schema;
+};
+
+static replayd_status take_definition(struct span body, struct definition *definition,
+                                      replayd_error *error)
+{
+    *definition = (struct definition){take_u32(&body)};
+    definition->settings = settings_take(&body);
+    return body.failed ? client_malformed_reply(error)
+                       : schema_take(&body, &definition->schema, error);
+}
+
+/* Batches are decoded by one schema, so even the cutting of fields into blocks must be the same. */
+static bool have_same_layout(const struct schema *one, const struct schema *other)
+{
+    struct buffer bytes = {0};
+    schema_put(&bytes, one);
+    size_t half = bytes.size;
+    schema_put(&bytes, other);
+    bool same =
+        !bytes.failed && bytes.size == 2 * half && memcmp(bytes.data, bytes.data + half, half) == 0;
+    buffer_free(&bytes);
+    return same;
+}
+
+/* Takes a shard's answer, under the table's lock. `schema` is the table's, if it has one. */
+static replayd_status accept_shard(replayd_table *table, size_t index, struct span body,
+                                   const struct schema *schema, replayd_error *error)
+{
+    struct definition found;
+    replayd_status status = take_definition(body, &found, error);
+    if (status == REPLAYD_OK)
+        status = client_check_distinct(table->client, index, error);
+    if (status == REPLAYD_OK && schema && !have_same_layout(schema, found.schema)) {
+        status = FAIL(error, REPLAYD_INVALID,
+                      "table \"%s\" is laid out otherwise than on the others", table->name);
+        client_name_shard(table->client, index, error);
+    }
+    schema_free(found.schema);
+    struct table_shard *shard = &table->shards[index];
+    if (status == REPLAYD_OK && !shard->has_id) { /* later, other threads may be reading it */
+        shard->id = found.id;
+        shard->has_id = true;
+    }
+    shard->is_open = status == REPLAYD_OK;
+    return status;
+}
+
+bool table_is_up(replayd_table *table, size_t index)
+{
+    struct table_shard *shard = &table->shards[index];
+    if (!client_is_up(table->client, index))
+        return false;
+    if (shard->is_open)
+        return true;
+    pthread_mutex_lock(&table->lock);
+    struct span body;
+    if (!shard->is_open && shard->opening && call_is_done(shard->opening) &&
+        (call_result(shard->opening, &body, NULL) != REPLAYD_OK ||
+         accept_shard(table, index, body, table->schema, NULL) != REPLAYD_OK) &&
+        clock_now() >= shard->retry_at) {
+        shard->retry_at = clock_now() + RETRY_SECONDS;
+        call_repeat(shard->opening);
+    }
+    pthread_mutex_unlock(&table->lock);
+    return shard->is_open;
+}
+
+static double part_of(double whole, size_t rank, size_t count)
+{
+    if (whole == REPLAYD_UNSET || !isfinite(whole))
+        return whole;
+    return floor(whole / (double)count) + ((double)rank < fmod(whole, (double)count));
+}
+
+replayd_status table_divide_limits(const replayd_table *table, size_t shard,
+                                   struct settings *settings, replayd_error *error)
+{
+    size_t count = table->shard_count, rank = client_rank(table->client, shard);
+    double *of = settings->of;
+    if (of[CAPACITY] != REPLAYD_UNSET && of[CAPACITY] < (double)count)
+        return FAIL(error, REPLAYD_INVALID, "a capacity of %g cannot be divided among %zu shards",
+                    of[CAPACITY], count);
+    of[CAPACITY] = part_of(of[CAPACITY], rank, count);
+    of[MIN_SIZE] = part_of(of[MIN_SIZE], rank, count);
+    return REPLAYD_OK;
+}
+
+/* `schema` may be one that a table has. It is sent as its fields alone, as a caller gives them. */
+static replayd_status start_open(replayd_table *table, struct round *round, size_t shard,
+                                 struct wire_open open, const struct schema *schema,
+                                 replayd_error *error)
+{
+    struct schema *fields = NULL;
+    replayd_status status = table_divide_limits(table, shard, &open.settings, error);
+    if (status == REPLAYD_OK && schema)
+        status = schema_create(schema->arrays, schema->count, 0, &fields, error);
+    if (status != REPLAYD_OK)
+        return status;
+    memcpy(open.name, table->name, sizeof open.name);
+    open.token = random_entropy();
+    struct buffer request = request_begin();
+    wire_open_put(&request, &open);
+    schema_put(&request, fields);
+    schema_free(fields);
+    return round_start(round, shard, WIRE_TABLE_OPEN, request, error);
+}
+
+/* Takes `*schema`, unless the table has one. */
+static void learn_schema(replayd_table *table, struct schema **schema)
+{
+    struct schema *none = NULL;
+    if (atomic_compare_exchange_strong(&table->schema, &none, *schema))
+        *schema = NULL;
+}
+
+/* Those that are down keep their calls, for table_is_up to find answered. */
+static replayd_status accept_round(replayd_table *table, struct round *round,
+                                   struct definition *agreed, replayd_error *error)
+{
+    replayd_status status = REPLAYD_OK;
+    pthread_mutex_lock(&table->lock);
+    for (size_t i = 0; i < table->shard_count && status == REPLAYD_OK; i++) {
+        if (round->replies[i].data) {
+            status = accept_shard(table, i, round->replies[i], agreed->schema, error);
+            continue;
+        }
+        table->shards[i].is_open = false;
+        call_free(table->shards[i].opening);
+        table->shards[i].opening = round->calls[i];
+        round->calls[i] = NULL;
+    }
+    if (status == REPLAYD_OK)
+        learn_schema(table, &agreed->schema);
+    pthread_mutex_unlock(&table->lock);
+    return status;
+}
+
+/* The round's leader has answered. */
+static replayd_status follow_leader(replayd_table *table, struct round *round,
+                                    struct wire_open open, replayd_error *error)
+{
+    size_t leader = round->shards[0];
+    struct definition agreed;
+    replayd_status status = take_definition(round->replies[leader], &agreed, error);
+    table->prioritized = agreed.settings.of[PRIORITIZED] != 0;
+    open.exist_ok = true;
+    settings_copy_fixed(&open.settings, &agreed.settings);
+    for (size_t i = 0; i < table->shard_count && status == REPLAYD_OK; i++)
+        if (i != leader)
+            status = start_open(table, round, i, open, agreed.schema, error);
+    if (status == REPLAYD_OK)
+        status = round_finish(round, error);
+    if (status == REPLAYD_OK)
+        status = accept_round(table, round, &agreed, error);
+    schema_free(agreed.schema);
+    return status;
+}
+
+static replayd_status open_everywhere(replayd_table *table, enum quorum quorum,
+                                      struct wire_open open, const struct schema *schema,
+                                      replayd_error *error)
+{
+    struct round round;
+    replayd_status status;
+    do { /* again if the leader goes down */
+        status =
+            round_begin(&round, table->client, NULL, quorum, table->client->timeout_seconds, error);
+        if (status == REPLAYD_OK)
+            status = start_open(table, &round, round_leader(&round), open, schema, error);
+        if (status == REPLAYD_OK)
+            status = round_finish(&round, error);
+        if (status == REPLAYD_OK && round.count > 0)
+            status = follow_leader(table, &round, open, error);
+        round_free(&round);
+    } while (status == REPLAYD_OK && round.count == 0);
+    return status;
+}
+
+static bool all_are_up(const replayd_client *client)
+{
+    for (size_t i = 0; i < client->shard_count; i++)
+        if (!client_is_up(client, i))
+            return false;
+    return true;
+}
+
+replayd_status table_open_shards(replayd_table *table, struct wire_open open,
+                                 const struct schema *schema, replayd_error *error)
+{
+    if (all_are_up(table->client) && open.create)
+        return open_everywhere(table, EVERY_SHARD, open, schema, error);
+    struct wire_open reopen = open;
+    reopen.create = false;
+    if (!all_are_up(table->client)) /* their parts depend on ranks, which may be unknown */
+        reopen.settings.of[CAPACITY] = reopen.settings.of[MIN_SIZE] = REPLAYD_UNSET;
+    replayd_status status = open_everywhere(table, THOSE_THAT_ARE_UP, reopen, schema, error);
+    return status == REPLAYD_NOT_FOUND && open.create
+               ? open_everywhere(table, EVERY_SHARD, open, schema, error)
+               : status;
+}
+
+static replayd_status spread_schema(replayd_table *table, enum quorum quorum,
+                                    const struct schema *schema, replayd_error *error)
+{
+    struct wire_open open = {.exist_ok = true, .settings = settings_unset()};
+    replayd_status status = open_everywhere(table, quorum, open, schema, error);
+    return status == REPLAYD_OK && !table->schema ? client_malformed_reply(error) : status;
+}
+
+replayd_status table_offer_schema(replayd_table *table, const struct schema *schema,
+                                  replayd_error *error)
+{
+    return spread_schema(table, EVERY_SHARD, schema, error);
+}
+
+replayd_status table_fetch_schema(replayd_table *table, double seconds, replayd_error *error)
+{
+    struct round round;
+    struct schema *schema = NULL;
+    replayd_status status = round_ask(&round, table->client, table, THOSE_THAT_ARE_UP, seconds,
+                                      WIRE_TABLE_SCHEMA, NULL, error);
+    for (size_t i = 0; i < round.count && status == REPLAYD_OK && !schema; i++)
+        status = schema_take(round_reply(&round, i), &schema, error);
+    round_free(&round);
+    /* Whoever gave it to one shard may not have reached the others. */
+    if (schema && table->shard_count > 1)
+        status = spread_schema(table, THOSE_THAT_ARE_UP, schema, error);
+    else
+        learn_schema(table, &schema);
+    schema_free(schema);
+    return status;
+}
+
+replayd_status table_require_schema(replayd_table *table, replayd_error *error)
+{
+    replayd_status status = table->schema
+                                ? REPLAYD_OK
+                                : table_fetch_schema(table, table->client->timeout_seconds, error);
+    if (status == REPLAYD_OK && !table->schema)
+        return FAIL(error, REPLAYD_NOT_FOUND, "table \"%s\" has never had a step", table->name);
+    return status;
+}

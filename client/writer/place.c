@@ -1,0 +1,137 @@
+/* Which shard has each stream: at first, and after a shard has gone down. */
+#include "base/random.h"
+#include "client/round.h"
+#include "client/writer/writer.h"
+
+/* The shards that are up, each to get the next stream in its turn. */
+struct rota {
+    size_t shards[MAX_SHARDS], count;
+    uint64_t turn;
+};
+
+static void list_shards(replayd_table *table, struct rota *rota)
+{
+    rota->count = 0;
+    for (size_t i = 0; i < table->shard_count; i++)
+        if (table_is_up(table, i))
+            rota->shards[rota->count++] = i;
+}
+
+static void place_stream(struct stream *stream, struct rota *rota)
+{
+    replayd_writer *writer = stream->writer;
+    struct outlet *outlet = &writer->outlets[rota->shards[rota->turn++ % rota->count]];
+    stream->outlet = outlet;
+    if (outlet->stream_count++ == 0) {
+        outlet->id = random_entropy();
+        outlet->session = connection_session(outlet_connection(writer, outlet));
+        connection_count_writer(outlet_connection(writer, outlet), 1);
+    }
+}
+
+/* Chance would often give a few actors all the same shard, so one shard counts the turns of all.
+ * If it goes down meanwhile, chance will do. */
+static replayd_status take_turns(replayd_writer *writer, struct round *round, uint64_t *turn,
+                                 replayd_error *error)
+{
+    size_t leader = round_leader(round);
+    struct buffer request = table_request(writer->table, leader);
+    put_u32(&request, (uint32_t)writer->stream_count);
+    replayd_status status = round_start(round, leader, WIRE_PLACE, request, error);
+    if (status == REPLAYD_OK)
+        status = round_finish(round, error);
+    *turn = round->count > 0 ? take_u64(&round->replies[leader]) : random_entropy();
+    return status;
+}
+
+replayd_status writer_place(replayd_writer *writer, replayd_error *error)
+{
+    replayd_table *table = writer->table;
+    struct rota rota = {0};
+    replayd_status status = REPLAYD_OK;
+    while (status == REPLAYD_OK && rota.count == 0) {
+        struct round round;
+        status = round_begin(&round, table->client, table, THOSE_THAT_ARE_UP,
+                             table->client->timeout_seconds, error);
+        if (status == REPLAYD_OK && round.count > 1)
+            status = take_turns(writer, &round, &rota.turn, error);
+        round_free(&round);
+        list_shards(table, &rota);
+    }
+    for (size_t i = 0; i < writer->stream_count && status == REPLAYD_OK; i++)
+        place_stream(&writer->streams[i], &rota);
+    return status;
+}
+
+/* The position from which a move would take the stream's rows along. In an open episode that
+ * includes the last confirmed one, or the transition from it would be lost, and so would an end
+ * that follows it. */
+static uint64_t first_to_move(const struct stream *stream)
+{
+    return position_of(excess(stream->confirmed, 1));
+}
+
+void stream_release(struct stream *stream)
+{
+    replayd_writer *writer = stream->writer;
+    uint64_t first = writer->may_move ? first_to_move(stream) : position_of(stream->covered);
+    row_queue_release(&stream->rows, &writer->segments, first);
+    while (stream->ends.count > 0 &&
+           end_position(deque_key(&stream->ends, 0)) < min_u64(first, stream->chunk_first))
+        deque_pop_first(&stream->ends);
+}
+
+static void move_stream(struct stream *stream, struct rota *rota)
+{
+    replayd_writer *writer = stream->writer;
+    place_stream(stream, rota);
+    stream->outlet->appended_steps += stream->rows.end - first_to_move(stream);
+    if (stream->rows.end > 0 && !stream->must_restart) {
+        stream->must_restart = writer->flush.is_void = true;
+        writer->restarts++;
+        task_schedule(&stream->encoder, 0);
+    }
+}
+
+void writer_move_streams(replayd_writer *writer)
+{
+    for (struct outlet *outlet = writer->outlets; outlet < writer->outlets_end; outlet++) {
+        if (!writer->may_move || outlet->stream_count == 0 ||
+            table_is_up(writer->table, outlet->shard))
+            continue;
+        struct rota rota = {.turn = random_entropy()};
+        list_shards(writer->table, &rota);
+        if (rota.count == 0)
+            return;
+        outlet_clear(writer, outlet);
+        for (size_t i = 0; i < writer->stream_count; i++)
+            if (writer->streams[i].outlet == outlet)
+                move_stream(&writer->streams[i], &rota);
+        pthread_cond_broadcast(&writer->progress);
+    }
+}
+
+void stream_restart(struct stream *stream)
+{
+    replayd_writer *writer = stream->writer;
+    uint64_t first = first_to_move(stream);
+    if (!row_queue_renumber(&stream->rows, &writer->segments, first)) {
+        writer_fail(writer, REPLAYD_NO_MEMORY, "out of memory");
+        return;
+    }
+    while (stream->ends.count > 0 && end_position(deque_key(&stream->ends, 0)) <= first)
+        deque_pop_first(&stream->ends);
+    for (size_t i = 0; i < stream->ends.count; i++)
+        *(episode_end *)deque_at(&stream->ends, i) -= end_at(first, 0);
+    stream->episode_first = excess(stream->episode_first, first);
+    writer->unencoded_steps += stream->encoded - first;
+    writer->uncovered_steps += position_of(stream->covered) - first;
+    writer->unconfirmed_steps += position_of(stream->confirmed) - first;
+    stream->encoded = stream->covered = stream->confirmed = stream->chunk_first = 0;
+    stream->flush_target = 0;
+    stream->id = random_entropy();
+    chunk_builder_free(&stream->chunk);
+    stream->must_restart = false;
+    if (--writer->restarts == 0)
+        task_schedule(&writer->courier, 0);
+}

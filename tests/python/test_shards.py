@@ -1,0 +1,104 @@
+"""Several servers as one table. The system tests hold the distributions and the crashes."""
+
+import contextlib
+import os
+import pickle
+import signal
+
+import numpy as np
+import pytest
+
+import replayd
+from support import episodes, fill, in_new_process, is_whole, wait_until
+
+
+@pytest.fixture
+def servers(tmp_path):
+    # A comma in a path must not be taken for one between endpoints.
+    with contextlib.ExitStack() as stack:
+        yield [
+            stack.enter_context(replayd.Server(tmp_path / f"shard,{i}", ram_gb=0.25))
+            for i in range(2)
+        ]
+
+
+@pytest.fixture
+def client(servers):
+    with replayd.connect([server.endpoint for server in servers], timeout=30) as client:
+        wait_until(lambda: all(client.shards().values()))
+        yield client
+
+
+def count_steps(table):
+    wait_until(lambda: table.stats()["shards_down"] == 0)
+    return len(table)
+
+
+def test_a_list_of_endpoints_is_one_table_in_any_process(servers, client, monkeypatch):
+    table = client.table("train", capacity=1001)
+    fill(table, 30)
+    fill(table, 70)
+    assert list(client.shards()) == [server.endpoint for server in servers]
+    sizes = []
+    for server in servers:
+        with replayd.connect(server.endpoint) as alone:
+            sizes.append(len(alone.table("train")))
+    assert sorted(sizes) == [30, 70]
+    assert table.stats()["capacity"] == table.options["capacity"] == 1001
+    assert (client.stats()["shards"], client.stats()["ram_budget_gb"]) == (2, 0.5)
+    assert sorted(len(episode["k"]) for episode in table.episodes()) == [30, 70]
+    with table.windows(64, 5, seed=0) as sampler:
+        batch = next(sampler)
+        assert sampler.count() == 26 + 66
+    assert is_whole(batch)
+    assert len(np.unique(batch.ids[:, 0, :6], axis=0)) == 2
+
+    assert in_new_process(count_steps, table) == 100
+    monkeypatch.setenv("REPLAYD_ENDPOINT", client.endpoint)
+    with replayd.connect() as found:
+        assert count_steps(found.table("train")) == 100
+
+
+def test_a_learner_and_a_moving_writer_go_on_without_a_shard_and_log_it(
+    servers, client, caplog, tmp_path
+):
+    table = client.table("train")
+    writer = table.vector_writer(2, when_down="move")
+    writer.extend({"k": np.arange(6).reshape(2, 3).T})
+    writer.flush()
+    sampler = table.windows(64, 1, prefetch=0)
+    os.kill(servers[0].pid, signal.SIGKILL)
+    servers[0].close()
+
+    writer.end_episode("terminated", final={"k": [-1, -1]})
+    writer.close()
+    wait_until(lambda: next(sampler) and "is down; going on with 1 of 2" in caplog.text)
+    assert client.shards() == {servers[0].endpoint: False, servers[1].endpoint: True}
+    with pickle.loads(pickle.dumps(client)) as late:
+        assert late.table("train").stats()["shards_down"] == 1
+    with replayd.connect(client.endpoint, timeout=0.5) as impatient:
+        with pytest.raises(TimeoutError, match=r"waiting for every shard.*shard,0"):
+            impatient.table("new")
+
+    with replayd.Server(tmp_path / "shard,0", ram_gb=0.25):
+        wait_until(lambda: next(sampler) and "is back" in caplog.text)
+        assert episodes(table, "k") in (
+            [([0, 1, 2], "truncated"), ([2, -1], "terminated"), ([3, 4, 5, -1], "terminated")],
+            [([0, 1, 2, -1], "terminated"), ([3, 4, 5], "truncated"), ([5, -1], "terminated")],
+        )
+        client.close()
+
+
+def test_bad_lists_and_choices_are_refused(server, tmp_path):
+    for endpoints, text in [
+        ([], "the list of endpoints is empty"),
+        ([server.endpoint, "folder"], "not 'folder'"),
+        ([server.endpoint] * 2, "have the same store"),
+        ([server.endpoint] * 257, "at most 256 shards"),
+    ]:
+        with pytest.raises(replayd.InvalidError, match=text):
+            replayd.connect(endpoints, timeout=30)
+    with pytest.raises(replayd.UnavailableError, match="no server answered"):
+        replayd.connect([f"ipc://{tmp_path}/a", f"ipc://{tmp_path}/b"], timeout=0)
+    with replayd.connect(server.endpoint) as alone, pytest.raises(ValueError, match="when_down"):
+        alone.table("choices").writer(when_down="drop")
