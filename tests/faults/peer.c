@@ -2,6 +2,9 @@
 
 #include <zmq.h>
 
+#include "client/ids.h"
+#include "proto/sampling.h"
+
 struct reply {
     struct wire_header header;
     uint32_t first_word;
@@ -62,4 +65,17 @@ void peer_send(struct peer *peer, enum wire_kind kind, struct span body)
 struct wire_header peer_receive(struct peer *peer)
 {
     return receive(peer).header;
+}
+
+void peer_ask_for_too_much(struct peer *peer, struct id stream, uint32_t steps)
+{
+    struct buffer read = {0};
+    put_u32(&read, peer->table);
+    put_u8(&read, false);
+    wanted_put(&read, &(struct schema){.count = 2}, &(struct wanted){{ALL_ROWS, ALL_ROWS}});
+    put_u32(&read, 0);
+    stretch_put(&read, &(struct stretch){id_load(stream.bytes).stream, 0, 0, steps});
+    for (int i = 0; i < WIRE_MAX_CALLS; i++)
+        peer_send(peer, WIRE_READ, buffer_span(&read));
+    buffer_free(&read);
 }

@@ -3,7 +3,7 @@
 #define TESTS_FAULTS_PEER_H
 
 #include "proto/wire.h"
-#include "tests/support/server.h"
+#include "tests/support/steps.h"
 
 struct peer {
     void *context, *socket;
@@ -20,5 +20,8 @@ void peer_send_bytes(struct peer *peer, struct span bytes, bool more_follow);
 
 /* The header of the next message that is not a ping. A welcome gives the peer its new session. */
 struct wire_header peer_receive(struct peer *peer);
+
+/* Asks for the first `steps` of a stream as many times as it may. */
+void peer_ask_for_too_much(struct peer *peer, struct id stream, uint32_t steps);
 
 #endif
