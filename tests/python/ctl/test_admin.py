@@ -70,5 +70,5 @@ def test_the_server_is_found_as_by_any_client(run, tmp_path, monkeypatch):
 
 
 def test_a_trainer_does_not_pay_for_what_only_replayctl_needs():
-    code = "import sys, replayd, replayd._formats; print(*sys.modules)"
+    code = "import sys, replayd, replayd._formats.importer; print(*sys.modules)"
     assert not {"rich", "PIL", "prometheus_client", "h5py"} & set(run_python(code).split())

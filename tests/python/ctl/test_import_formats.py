@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from counting import FIXTURES, TIMINGS, arrays, assert_holds, save, transitions
 
-from replayd._formats import import_files, steps
+from replayd._formats import steps
 from support import streams
 
 both_timings = pytest.mark.parametrize("timing", TIMINGS)
@@ -115,14 +115,6 @@ def test_a_stream_that_begins_with_a_terminal_row_gives_no_transition_from_it(im
 def test_dreamerv3_streams_are_imported_side_by_side(imported):
     table = imported(FIXTURES / "dreamerv3", "--capacity", 16)
     assert min(map(len, streams(table))) >= 5
-
-
-def test_a_trainer_can_import_chunks_without_the_command(new_table, tmp_path, caplog):
-    (tmp_path / "torn.npz").touch()
-    table = new_table(reward_timing="with_observation", mutable=["dyn/deter"])
-    tally = import_files(table, [FIXTURES / "dreamerv3", tmp_path])
-    assert (tally.steps, tally.episodes, len(table)) == (22, 8, 22)
-    assert "torn.npz" in caplog.text
 
 
 def test_minari_groups_become_names_and_jpegs_pixels(imported):

@@ -56,6 +56,20 @@ def test_an_import_neither_waits_for_a_ratio_nor_earns_credit(ctl, new_table, tm
         list(islice(sampler, 3))
 
 
+def test_an_import_spreads_over_shards_and_an_export_gathers_it(
+    run, server, name, imported, tmp_path
+):
+    with replayd.Server(ram_gb=0.0625) as other:
+        shards = "--endpoint", server.endpoint, "--endpoint", other.endpoint
+        run(*shards, "import", name, save(tmp_path / "in", 1, 3, 5, 7))
+        with replayd.connect(other.endpoint) as client:
+            assert len(client.table(name)) == 8
+        run(*shards, "export", name, tmp_path / "out")
+        run(*shards, "drop", name, "--yes")
+    firsts = [episode["observation"][0] for episode in imported(tmp_path / "out").episodes()]
+    assert sorted(firsts) == [100, 300, 500, 700]
+
+
 def test_a_table_that_is_too_small_says_so(ctl, name, tmp_path):
     result = ctl("import", name, save(tmp_path, 1, 2, 3), "--capacity", "5e0")
     assert "only the newest 5 steps" in result.err

@@ -129,10 +129,10 @@ def test_names_stay_text(ctl, client):
     assert list(report(ctl)["tables"]) == [MARKUP]
 
 
-def test_each_shard_is_reported_though_one_is_down(run, server, tmp_path):
+def test_each_shard_is_reported_though_one_is_down(run, server, tmp_path, monkeypatch):
     down = f"ipc://{tmp_path}/down.sock"
-    words = "status", "--json", "--endpoint", down, "--endpoint", server.endpoint
-    result = run(*words, status=1)
+    monkeypatch.setenv("REPLAYD_ENDPOINT", f"{down},{server.endpoint}")
+    result = run("status", "--json", status=1)
     assert json.loads(result.out)["endpoint"] == server.endpoint
     assert down in result.err
 

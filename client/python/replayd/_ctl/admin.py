@@ -1,6 +1,7 @@
 """The commands drop, snapshot and keygen."""
 
 import os
+import re
 import subprocess
 import sys
 from argparse import Namespace
@@ -12,7 +13,7 @@ from replayd import _programs
 from replayd._ctl import arguments
 from replayd._ctl.terminal import counted, note, printable, say
 
-_SOCKET = "/replayd.sock"
+_STORE_SOCKET = re.compile(r"ipc://(?P<store>.+)/replayd\.sock")
 
 
 def add_commands(commands: arguments.Commands) -> None:
@@ -68,16 +69,13 @@ def _flush_tables(client: replayd.Client) -> None:
 
 def _store(options: Namespace) -> Path:
     """The folder of the server that any other command would reach."""
-    if options.dir:
-        return Path(options.dir)
-    endpoint = " ".join(options.endpoints) or os.environ.get("REPLAYD_ENDPOINT")
-    if not endpoint:
-        return Path(os.environ.get("REPLAYD_DIR") or "replayd-data")
-    if endpoint.count("://") == 1 and endpoint.startswith("ipc://") and endpoint.endswith(_SOCKET):
-        return Path(endpoint.removeprefix("ipc://")).parent
+    match arguments.endpoints(options):
+        case []:
+            return Path(options.dir or os.environ.get("REPLAYD_DIR") or "replayd-data")
+        case [endpoint] if not options.dir and (socket := _STORE_SOCKET.fullmatch(endpoint)):
+            return Path(socket["store"])
     raise replayd.InvalidError(
-        f"a snapshot reads the files of one store, which {endpoint} does not name; "
-        "run this on the server's machine, with --dir"
+        "a snapshot reads the files of one store; run this on its machine, with --dir alone"
     )
 
 

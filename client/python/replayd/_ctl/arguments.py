@@ -2,6 +2,8 @@
 
 import argparse
 import math
+import os
+import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -48,10 +50,16 @@ def _add_address(parser: ArgumentParser) -> None:
     group.add_argument("--timeout", type=positive, metavar="SECONDS", help="to wait for an answer")
 
 
+def endpoints(options: Namespace) -> list[str]:
+    """One for each shard; none if it is a folder that names the server."""
+    from_environment = "" if options.dir else os.environ.get("REPLAYD_ENDPOINT", "")
+    listed = ",".join(options.endpoints) or from_environment
+    return re.split(",(?=ipc://|tcp://)", listed) if listed else []
+
+
 def connect(options: Namespace) -> replayd.Client:
-    endpoints = options.endpoints
     return replayd.connect(
-        endpoints[0] if len(endpoints) == 1 else endpoints or None,
+        ",".join(options.endpoints) or None,
         dir=options.dir,
         key_file=options.key_file,
         timeout=options.timeout,

@@ -62,7 +62,7 @@ def watchers(options: Namespace, timeout: float | None = None) -> Iterator[list[
     """One for each shard, since each has budgets of its own. `timeout` is a default."""
     with ExitStack() as stack:
         found = []
-        for endpoints in [[each] for each in options.endpoints] or [[]]:
+        for endpoints in [[each] for each in arguments.endpoints(options)] or [[]]:
             own = {"endpoints": endpoints, "timeout": options.timeout or timeout}
             found.append(Watcher(Namespace(**vars(options) | own)))
             stack.callback(found[-1].close)

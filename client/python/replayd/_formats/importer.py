@@ -1,5 +1,6 @@
 """Appending the parts of a survey to a table, and keeping count of what is in it for certain."""
 
+import math
 import time
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
@@ -17,6 +18,8 @@ from replayd._writer import Writer
 
 # Each flush stalls the import, and adds to what is known to be stored should the server go.
 _FLUSH_SECONDS = 2.0
+# A stream stays on one shard. Cut into this many for each, an import fills them evenly.
+_STREAMS_PER_SHARD = 16
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -26,6 +29,13 @@ class Tally:
     parts: int = 0  # dealt with to their end, be it by skipping them
     episodes: int = 0
     steps: int = 0
+
+
+@dataclass
+class _Stream:
+    writer: Writer
+    steps: int = 0
+    in_episode: bool = False
 
 
 class Importer:
@@ -46,8 +56,11 @@ class Importer:
         self._compression = compression
         self._reward_timing = table.options["reward_timing"]
         self._names = _names_to_store(table.fields, survey)
-        self._writers: dict[Hashable, Writer] = {}
-        self._in_episode: set[Writer] = set()
+        shards = table.stats()["shards"]
+        self._stream_steps = (
+            sum(survey.rows) / shards / _STREAMS_PER_SHARD if shards > 1 else math.inf
+        )
+        self._streams: dict[Hashable, _Stream] = {}
         self._previous: Part | None = None
         self._flushed_at = time.monotonic()
 
@@ -67,8 +80,8 @@ class Importer:
 
     def __exit__(self, *exception: object) -> None:
         with ExitStack() as stack:
-            for writer in self._writers.values():
-                stack.enter_context(writer)
+            for stream in self._streams.values():
+                stack.enter_context(stream.writer)
         self.durable = replace(self.appended)
 
     def _turn_to(self, part: Part) -> None:
@@ -76,29 +89,30 @@ class Importer:
         previous, self._previous = self._previous, part
         if previous is None:
             return
-        is_same_stream = previous.stream == part.stream
-        if is_same_stream and time.monotonic() < self._flushed_at + _FLUSH_SECONDS:
-            return
-        if not is_same_stream and not previous.resumes_later:
-            self._close(previous.stream)
-        elif writer := self._writers.get(previous.stream):
-            writer.flush()
+        if stream := self._streams.get(previous.stream):
+            goes_on = previous.stream == part.stream
+            is_long = stream.steps >= self._stream_steps and not stream.in_episode
+            if is_long or not (goes_on or previous.resumes_later):
+                self._close(previous.stream)
+            elif goes_on and time.monotonic() < self._flushed_at + _FLUSH_SECONDS:
+                return
+            else:
+                stream.writer.flush()
         self.durable, self._flushed_at = replace(self.appended), time.monotonic()
 
-    def _close(self, stream: Hashable) -> None:
-        if writer := self._writers.get(stream):
-            writer.flush()  # if this fails the writer is kept, and closing tries again
-            self._writers.pop(stream).close()
-            self._in_episode.discard(writer)
+    def _close(self, key: Hashable) -> None:
+        if key in self._streams:
+            self._streams[key].writer.flush()  # if this fails it is kept, and closing tries again
+            self._streams.pop(key).writer.close()
 
     def _append_all(self, part: Part, found: Steps) -> None:
         pieces = _load(self._columns(found), found.rows)
-        if part.stream not in self._writers:
+        if part.stream not in self._streams:
             writer = self._table.writer(compression=self._compression, paced=False)
-            self._writers[part.stream] = writer
+            self._streams[part.stream] = _Stream(writer)
         self.unfinished = part
         for arrays, end in _cut(pieces, found.ends):
-            self._append(self._writers[part.stream], arrays, end)
+            self._append(self._streams[part.stream], arrays, end)
 
     def _columns(self, found: Steps) -> Columns:
         columns = found.columns
@@ -107,10 +121,10 @@ class Importer:
             columns = {**steps.flags(found.rows, ending), **columns}
         return {name: columns[name] for name in self._names}
 
-    def _append(self, writer: Writer, arrays: Arrays, end: End | None) -> None:
+    def _append(self, stream: _Stream, arrays: Arrays, end: End | None) -> None:
         rows = len(next(iter(arrays.values())))
         final = None
-        if end and end.has_final and (rows > 1 or writer in self._in_episode):
+        if end and end.has_final and (rows > 1 or stream.in_episode):
             final = {name: array[-1, ...] for name, array in arrays.items()}
             rows -= 1
         elif end and end.has_final and self._reward_timing == "after_action":
@@ -118,14 +132,15 @@ class Importer:
             end = end._replace(ending="truncated")
 
         if rows:
-            writer.extend({name: array[:rows] for name, array in arrays.items()})
+            stream.writer.extend({name: array[:rows] for name, array in arrays.items()})
             self.appended.steps += rows
-            self.appended.episodes += writer not in self._in_episode
-            self._in_episode.add(writer)
+            self.appended.episodes += not stream.in_episode
+            stream.steps += rows
+            stream.in_episode = True
         if end:
-            writer.end_episode(end.ending, final=final)
+            stream.writer.end_episode(end.ending, final=final)
             self.appended.steps += final is not None
-            self._in_episode.remove(writer)
+            stream.in_episode = False
 
 
 def _names_to_store(fields: Fields, survey: Survey) -> list[str]:
