@@ -49,7 +49,9 @@ def drift(program: str, episodes: Episodes, steps: int, whole: float) -> str:
     starts = range(0, sum(map(length, episodes)) - steps + 1, steps)
     if len(starts) < 2:
         return ""
-    errors = [measure(program, "size", episodes, range(at, at + steps)) / whole - 1 for at in starts]
+    errors = [
+        measure(program, "size", episodes, range(at, at + steps)) / whole - 1 for at in starts
+    ]
     return f"{min(errors):+.0%} to {max(errors):+.0%}"
 
 

@@ -65,11 +65,12 @@ static bool read_cold(struct probe *probe, uint64_t ranges)
 static bool read_for(struct probe *probe, uint64_t in_flight, double seconds)
 {
     in_flight = min_u64(in_flight, PIECE_BYTES / max_u64(probe->range_bytes, PAGE_BYTES));
-    double began = clock_now();
-    for (double fraction = 0; fraction < 1; fraction = (clock_now() - began) / seconds) {
-        progress_show("probing the disk", fraction);
+    double began = clock_now(), fraction = 0;
+    while (fraction < 1) {
         if (!read_cold(probe, in_flight))
             return false;
+        fraction = (clock_now() - began) / seconds;
+        progress_show("probing the disk", fraction);
     }
     return true;
 }

@@ -4,8 +4,8 @@
 #include "bench/figure_text.h"
 #include "bench/size/report.h"
 
-/* Below this, samples of real episodes are often a tenth off, and loops of them flatter. */
-#define FAIR_SAMPLE_STEPS 1000
+/* Samples of 500 real steps have been off by a factor of three. */
+#define FAIR_SAMPLE_STEPS 2000
 
 static struct short_text gigabytes(double gb)
 {

@@ -135,7 +135,7 @@ static replayd_status time_steps(const struct bench *bench, replayd_sampler_opti
     replayd_sampler *sampler;
     replayd_status status = replayd_sampler_open(bench->table, &options, &sampler, error);
     double began = clock_now(), elapsed = 0, batches = 0;
-    /* The first few meet fresh memory, and the last that were prefetched are a head start. */
+    /* The first batch in each slot meets fresh memory, and does not count. */
     for (int64_t warming = options.slots; !status && elapsed < bench->options->seconds;) {
         replayd_batch *batch;
         status = replayd_sampler_next(sampler, NULL, &batch, error);
