@@ -19,6 +19,7 @@ endfunction()
 
 add_subdirectory(unit)
 add_subdirectory(system)
+add_subdirectory(store)
 add_subdirectory(faults)
 add_subdirectory(bench)
 add_subdirectory(fuzz)

@@ -1,0 +1,31 @@
+/* A store's files as bytes, and where in them its entries lie. */
+#ifndef TESTS_STORE_FILES_H
+#define TESTS_STORE_FILES_H
+
+#include <limits.h>
+
+#include "server/store/store.h"
+#include "tests/support/steps.h"
+
+struct path {
+    char text[PATH_MAX];
+};
+
+struct path path_in(const char *folder, const char *name);
+
+struct buffer file_read(struct path path);
+void file_write(struct path path, struct span bytes);
+void file_flip(struct path path, uint64_t offset, unsigned bit);
+bool file_exists(struct path path);
+void assert_file_is(struct path path, struct span bytes);
+
+struct entry {
+    enum store_db db;
+    struct store_key key;
+    struct file_range range;
+};
+
+/* Of a store that is not in use; a buffer of struct entry, database by database. */
+struct buffer store_entries(const char *dir);
+
+#endif
