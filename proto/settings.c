@@ -18,7 +18,7 @@ static const struct rule {
     [CAPACITY] = {"capacity", INFINITY, 1, INFINITY, true},
     [WHEN_FULL] = {"when_full", REPLAYD_FULL_EVICT, 0, 2, true, false, {"evict", "wait", "error"}},
     [MIN_SIZE] = {"min_size", 0, 0, 1e15, true},
-    [SAMPLES_PER_INSERT] = {"samples_per_insert", INFINITY, 1e-9, INFINITY},
+    [SAMPLES_PER_INSERT] = {"samples_per_insert", INFINITY, 1e-9, 1e9},
     [TOLERANCE] = {"tolerance", 16384, 1, 1e15},
     [KEEP_EVERY] = {"keep_every", 1, 1, UINT16_MAX, true, true},
     [REWARD_TIMING] = {"reward_timing", 0, 0, 1, true, true, {"after_action", "with_observation"}},
@@ -46,7 +46,7 @@ struct settings settings_default(void)
 
 static replayd_status check_value(const struct rule *rule, double value, replayd_error *error)
 {
-    if (value == REPLAYD_UNSET ||
+    if (value == REPLAYD_UNSET || (value == INFINITY && rule->initial == INFINITY) ||
         (value >= rule->least && value <= rule->most && (!rule->whole || value == floor(value))))
         return REPLAYD_OK;
     bool high = value > rule->most;

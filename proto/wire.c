@@ -35,6 +35,13 @@ struct wire_welcome wire_welcome_take(struct span *in)
     return welcome;
 }
 
+struct wire_ping wire_ping_take(struct span *in)
+{
+    struct wire_ping ping = {take_u64(in)};
+    ping.welcomes = take_u64(in);
+    return ping;
+}
+
 bool take_bool(struct span *in)
 {
     uint8_t value = take_u8(in);

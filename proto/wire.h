@@ -66,6 +66,15 @@ struct wire_welcome {
 void wire_welcome_put(struct buffer *out, const struct wire_welcome *welcome);
 struct wire_welcome wire_welcome_take(struct span *in);
 
+/* A client's ping says who it is, so that the server can end its earlier session. It travels as it
+ * lies. */
+struct wire_ping {
+    uint64_t client;   /* random */
+    uint64_t welcomes; /* that it has had */
+};
+
+struct wire_ping wire_ping_take(struct span *in);
+
 /* Fails `in` unless the byte is 0 or 1. */
 bool take_bool(struct span *in);
 

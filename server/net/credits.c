@@ -6,6 +6,7 @@
 enum { SESSION_BLOCK_REPLIES = 4 };
 
 #define STUCK_SECONDS 0.1
+#define HOARDED_SECONDS 1.0
 #define SLOW_BYTES_PER_SECOND 4e6
 
 void credits_init(struct credits *credits, const struct budget *budget)
@@ -14,6 +15,7 @@ void credits_init(struct credits *credits, const struct budget *budget)
     list_init(&credits->reservations);
     list_init(&credits->reads);
     list_init(&credits->lent);
+    list_init(&credits->stuck);
 }
 
 struct request *credits_next_reservation(struct credits *credits)
@@ -88,12 +90,25 @@ bool credits_write_off(struct credits *credits, double now)
         if (now < request->lent_at + STUCK_SECONDS ||
             credits->stuck_bytes + request->reply_bytes > credits->budget->stuck_bytes)
             break;
-        list_pop(&credits->lent);
+        list_push(&credits->stuck, list_pop(&credits->lent));
         request->stuck = true;
         credits->reply_bytes -= request->reply_bytes;
         credits->stuck_bytes += request->reply_bytes;
     }
     return credits->stuck_bytes > before;
+}
+
+struct session *credits_next_hoarder(const struct credits *credits, double now)
+{
+    if (list_is_empty(&credits->reads) || list_is_empty(&credits->lent) ||
+        now < LIST_FIRST(&credits->lent, struct request, lent_link)->lent_at + STUCK_SECONDS)
+        return NULL;
+    LIST_EACH (link, &credits->stuck) {
+        const struct request *request = CONTAINER_OF(link, struct request, lent_link);
+        if (!request->session->ended)
+            return now >= request->lent_at + HOARDED_SECONDS ? request->session : NULL;
+    }
+    return NULL;
 }
 
 void credits_sent(struct credits *credits, struct request *request)

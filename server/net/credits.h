@@ -14,8 +14,9 @@ struct credits {
     uint64_t inbound_bytes, reply_bytes; /* in use */
     struct list reservations;            /* requests, with `inbound_bytes` saying what they ask */
     struct list reads;
-    struct list lent;     /* requests whose replies are on their way, oldest first */
-    uint64_t stuck_bytes; /* of replies that their clients are not reading */
+    struct list lent;  /* requests whose replies are on their way, oldest first */
+    struct list stuck; /* those that their clients are not reading, oldest first */
+    uint64_t stuck_bytes;
 };
 
 void credits_init(struct credits *credits, const struct budget *budget);
@@ -37,6 +38,10 @@ void credits_lent(struct credits *credits, struct request *request, double now);
 /* ZeroMQ keeps a reply for as long as its client does not read, as when that was suspended. So that
  * others are not held up, such replies are charged to the cache instead. True if any were. */
 bool credits_write_off(struct credits *credits, double now);
+
+/* If there is no room to write off more and others wait for that: a session that has left a reply
+ * unread for long, and should be ended. Else NULL. */
+struct session *credits_next_hoarder(const struct credits *credits, double now);
 
 /* Its reply has left. */
 void credits_sent(struct credits *credits, struct request *request);

@@ -50,17 +50,12 @@ static void end_session(struct service *service, struct session *session)
 {
     if (session->ended)
         return;
+    if (!service->closing)
+        router_hang_up(session->socket); /* which frees the replies that it has not read */
     bid_farewell(service, session);
     credits_end_session(&service->credits, session);
     session_end(&service->sessions, session);
     service->catalog->clients = service->sessions.by_peer.count;
-}
-
-/* For a client that is still connected. That frees the replies that it has not read. */
-static void dismiss(struct service *service, struct session *session)
-{
-    router_hang_up(session->socket);
-    end_session(service, session);
 }
 
 static void submit(struct service *service, struct request *request)
@@ -122,10 +117,9 @@ static void discard(struct service *service, struct request *request)
 static void welcome(struct service *service, uint64_t peer, struct request *request)
 {
     const struct budget *budget = service->catalog->budget;
-    struct peer_socket socket = message_socket(&request->message);
-    router_widen(socket, budget->part_bytes);
+
     bool has_room = service->sessions.by_peer.count < budget->sessions;
-    struct session *session = has_room ? session_begin(&service->sessions, peer, socket) : NULL;
+    struct session *session = has_room ? session_begin(&service->sessions, peer) : NULL;
     service->catalog->clients = service->sessions.by_peer.count;
     request->header =
         (struct wire_header){.kind = WIRE_WELCOME, .session = session ? session->id : 0};
@@ -142,8 +136,13 @@ static void welcome(struct service *service, uint64_t peer, struct request *requ
                                "the server has the %s clients that its RAM budget allows; close "
                                "some, or raise --ram-gb",
                                text_count(budget->sessions).text);
-    if (!router_send(service->router, peer, seal_reply(request)) && session)
+    bool sent = router_send(service->router, peer, seal_reply(request));
+    if (session && sent) { /* else the socket has gone, and its descriptor may be another's */
+        session->socket = message_socket(&request->message);
+        router_widen(session->socket, budget->part_bytes);
+    } else if (session) {
         end_session(service, session);
+    }
     discard(service, request);
 }
 
@@ -184,6 +183,21 @@ static replayd_status dispatch(struct service *service, struct request *request)
     return REPLAYD_OK;
 }
 
+/* A connection can break at the client's end alone, as behind a tunnel. What is still on its way
+ * through it must not undo what the client has done since. */
+static void accept_ping(struct service *service, struct session *session, struct span body)
+{
+    struct wire_ping ping = wire_ping_take(&body);
+    if (body.failed || ping.client == 0 || session->identity.client != 0)
+        return;
+    struct session *other = map_find(&service->sessions.by_client, ping.client);
+    bool is_stale = other && other->identity.welcomes > ping.welcomes;
+    if (other && !is_stale)
+        end_session(service, other);
+    if (is_stale || !session_identify(&service->sessions, session, ping))
+        end_session(service, session);
+}
+
 static void accept_message(struct service *service, uint64_t peer, struct request *request)
 {
     struct session *session = map_find(&service->sessions.by_peer, peer);
@@ -205,6 +219,8 @@ static void accept_message(struct service *service, uint64_t peer, struct reques
     bool lawful = session->calls <= 2 * WIRE_MAX_CALLS && credits_accept(request);
     if (!lawful)
         end_session(service, session);
+    else if (request->header.kind == WIRE_PING)
+        accept_ping(service, session, request->body);
     if (!lawful || request->header.kind == WIRE_PING) {
         credits_served(&service->credits, request);
         discard(service, request);
@@ -270,9 +286,8 @@ static void ping_sessions(struct service *service, double now)
         wire_header_store(ping,
                           (struct wire_header){WIRE_VERSION, WIRE_PING, .session = session->id});
         session->heard_at = fmin(session->heard_at + absence, now);
-        if (now - session->heard_at > credits_patience(&service->credits, session))
-            dismiss(service, session);
-        else if (!router_send(service->router, session->peer, span_of(ping, sizeof ping)))
+        if (now - session->heard_at > credits_patience(&service->credits, session) ||
+            !router_send(service->router, session->peer, span_of(ping, sizeof ping)))
             end_session(service, session);
     }
     service->next_ping_at = now + WIRE_PING_SECONDS;
@@ -288,6 +303,8 @@ void service_step(struct service *service, int descriptor, double seconds)
         ping_sessions(service, clock_now());
     if (credits_write_off(&service->credits, clock_now()))
         governor_request_review(store_governor(service->catalog->store));
+    for (struct session *hoarder; (hoarder = credits_next_hoarder(&service->credits, clock_now()));)
+        end_session(service, hoarder);
     spend_credits(service);
 }
 
@@ -321,6 +338,7 @@ void service_close(struct service *service)
     router_close(service->router);
     collect_results(service);
     map_free(&service->sessions.by_peer);
+    map_free(&service->sessions.by_client);
     if (service->done.doorbell >= 0)
         close(service->done.doorbell);
 }

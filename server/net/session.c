@@ -10,7 +10,7 @@ static void session_free(struct session *session)
     free(session);
 }
 
-struct session *session_begin(struct sessions *sessions, uint64_t peer, struct peer_socket socket)
+struct session *session_begin(struct sessions *sessions, uint64_t peer)
 {
     struct session *session = calloc(1, sizeof *session);
     if (!session)
@@ -20,15 +20,25 @@ struct session *session_begin(struct sessions *sessions, uint64_t peer, struct p
         session_free(session);
         return NULL;
     }
-    session->socket = socket;
+    session->socket.descriptor = -1;
     session->id = random_entropy();
     session->peer = peer;
     list_push(&sessions->all, &session->link);
     return session;
 }
 
+bool session_identify(struct sessions *sessions, struct session *session, struct wire_ping identity)
+{
+    if (!map_add(&sessions->by_client, identity.client, session))
+        return false;
+    session->identity = identity;
+    return true;
+}
+
 void session_end(struct sessions *sessions, struct session *session)
 {
+    if (session->identity.client != 0)
+        map_remove(&sessions->by_client, session->identity.client);
     map_remove(&sessions->by_peer, session->peer);
     list_remove(&session->link);
     session->ended = true;

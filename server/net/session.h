@@ -10,7 +10,8 @@ struct session {
     uint64_t id; /* random, so that no request of an earlier session can pass for its own */
     uint64_t peer;
     struct peer_socket socket;
-    struct request *farewell; /* made at the start, so that no lack of memory can lose it */
+    struct wire_ping identity; /* zeros until its first ping */
+    struct request *farewell;  /* made at the start, so that no lack of memory can lose it */
     double heard_at;
     bool has_writers;
     bool has_state;         /* in the tables: streams, grants or leases */
@@ -23,11 +24,15 @@ struct session {
 
 struct sessions {
     struct list all;
-    struct map by_peer;
+    struct map by_peer, by_client;
 };
 
 /* NULL if memory ran out. */
-struct session *session_begin(struct sessions *sessions, uint64_t peer, struct peer_socket socket);
+struct session *session_begin(struct sessions *sessions, uint64_t peer);
+
+/* False if memory ran out. No other session may have that client. */
+bool session_identify(struct sessions *sessions, struct session *session,
+                      struct wire_ping identity);
 
 /* Takes it out of `sessions`. */
 void session_end(struct sessions *sessions, struct session *session);

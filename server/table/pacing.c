@@ -100,7 +100,7 @@ static replayd_status fit_ratio(struct table *table, const struct admission *adm
         return FAIL(error, REPLAYD_TIMEOUT,
                     "table \"%s\" is owed %s sampled steps at its samples_per_insert of %g; is a "
                     "learner running?",
-                    table->name, text_count((uint64_t)pacing->balance).text, ratio);
+                    table->name, text_count((uint64_t)fmin(pacing->balance, 1e18)).text, ratio);
     *steps = clamp_u64(allowed, admission->least, *steps);
     *credited = allowed > 0 ? excess(*steps, free_steps) : 0;
     pacing->balance += ratio * (double)*credited;

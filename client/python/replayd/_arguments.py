@@ -1,6 +1,7 @@
 """Checks on what C cannot see: the types of arguments, and numbers too large to pass."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from replayd._conversion import as_array
 from replayd._errors import InvalidError
 
 _NUMBERS = (int, float, np.integer, np.floating)
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")  # as the server sees it
 
 Checked = TypeVar("Checked")
 
@@ -52,7 +54,7 @@ def seconds(name: str, value: Any) -> float:
 
 
 def text(name: str, value: Any) -> str:
-    if isinstance(value, str) and value.isprintable():
+    if isinstance(value, str) and not _UNPRINTABLE.search(value):
         return value
     raise InvalidError(f"{name} must be printable text, not {value!r}")
 
