@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "base/list.h"
+#include "base/random.h"
 #include "base/text.h"
 #include "client/connection/dealer.h"
 
@@ -48,6 +49,7 @@ struct connection {
     struct wire_welcome welcome;
     replayd_status refusal; /* why the last welcome gave no session */
     replayd_error refusal_error;
+    struct wire_ping identity;
     double heard_at, ping_at;
     int writers;
     uint32_t last_number;
@@ -119,6 +121,14 @@ static void transmit(struct connection *connection, enum wire_kind kind, uint32_
                                                   number, connection->session});
     if (!dealer_send(connection->dealer, span_of(bytes, size)))
         lose_session(connection);
+}
+
+static void send_ping(struct connection *connection)
+{
+    uint8_t bytes[WIRE_HEADER_BYTES + sizeof connection->identity];
+    memcpy(bytes + WIRE_HEADER_BYTES, &connection->identity, sizeof connection->identity);
+    connection->ping_at = clock_now() + WIRE_PING_SECONDS;
+    transmit(connection, WIRE_PING, 0, bytes, sizeof bytes);
 }
 
 static void send_request(struct connection *connection, struct call *call)
@@ -199,15 +209,22 @@ static replayd_status accept_welcome(struct connection *connection, struct wire_
     connection->welcome = welcome;
     connection->has_welcome = true;
     connection->session = header.session;
-    connection->ping_at = 0; /* to tell it of our writers */
+    connection->identity.welcomes++;
+    send_ping(connection); /* first, so that it ends our last session before anything is resent */
     return REPLAYD_OK;
 }
 
-static struct call *find_call(struct connection *connection, uint32_t number)
+static bool awaits(const struct call *call, struct wire_header reply)
+{
+    return call->number == reply.call &&
+           reply.kind == (call->state == CALL_RESERVING ? WIRE_RESERVE : call->kind);
+}
+
+static struct call *find_call(struct connection *connection, struct wire_header reply)
 {
     for (enum lane lane = 0; lane < LANES; lane++)
         LIST_EACH (link, &connection->lanes[lane].sent)
-            if (CONTAINER_OF(link, struct call, link)->number == number)
+            if (awaits(CONTAINER_OF(link, struct call, link), reply))
                 return CONTAINER_OF(link, struct call, link);
     return NULL;
 }
@@ -217,8 +234,8 @@ static void accept_reply(struct connection *connection, struct reply *reply)
     struct span body = reply_span(reply);
     struct wire_header header = wire_header_take(&body);
     connection->heard_at = clock_now();
-    bool answers = header.session == connection->session && header.kind != WIRE_PING;
-    struct call *call = answers ? find_call(connection, header.call) : NULL;
+    struct call *call =
+        header.session == connection->session ? find_call(connection, header) : NULL;
     if (header.kind == WIRE_WELCOME) {
         lose_session(connection);
         connection->refusal = accept_welcome(connection, header, body, &connection->refusal_error);
@@ -255,12 +272,9 @@ static void *run(void *argument)
             accept_reply(connection, reply);
         for (enum lane lane = 0; lane < LANES; lane++)
             send_queued(connection, lane);
-        double now = clock_now();
-        if (now >= connection->ping_at) {
-            transmit(connection, WIRE_PING, 0, (uint8_t[WIRE_HEADER_BYTES]){0}, WIRE_HEADER_BYTES);
-            connection->ping_at = now + WIRE_PING_SECONDS;
-        }
-        double idle_seconds = connection->ping_at - now;
+        if (clock_now() >= connection->ping_at)
+            send_ping(connection);
+        double idle_seconds = connection->ping_at - clock_now();
         closing = connection->closing;
         pthread_mutex_unlock(&connection->lock);
         dealer_wait(connection->dealer, connection->doorbell, closing ? 0 : idle_seconds);
@@ -288,6 +302,7 @@ replayd_status connection_open(const struct address *address, struct connection 
     if (!connection)
         return FAIL_NO_MEMORY(error);
     connection->address = address;
+    connection->identity.client = random_entropy();
     connection->heard_at = clock_now();
     pthread_mutex_init(&connection->lock, NULL);
     condition_init(&connection->welcomed);

@@ -3,6 +3,8 @@
 #include "base/random.h"
 #include "base/text.h"
 
+enum { MOST_TRIES = 64 };
+
 static uint64_t common_multiple(uint64_t a, uint64_t b)
 {
     uint64_t multiple = a;
@@ -95,6 +97,31 @@ static replayd_status check_weight(const struct drawing *drawing,
     return REPLAYD_OK;
 }
 
+static bool is_damaged(const struct table *table, struct stretch stretch)
+{
+    return table->damaged_steps > 0 &&
+           holes_overlap(&table_find_stream(table, stretch.stream)->holes,
+                         stretch.start - stretch.before, stretch.start + stretch.rows);
+}
+
+/* Views know nothing of damage, so it draws again on meeting some. Should it give up, the read
+ * finds nothing and the client asks for another. False if memory ran out. */
+static bool draw_one(const struct drawing *drawing, bool prioritized, uint64_t random,
+                     struct draw *draw)
+{
+    struct table *table = drawing->table;
+    const struct view *view = drawing->view;
+    for (int tries = 1;; tries++, random = random_at(random, 0)) {
+        if (!prioritized)
+            *draw = view_draw(view, &table->streams, random_below(random, view_starts(view)));
+        else if (!priorities_draw(&table->priorities, &drawing->rule, &view->masses,
+                                  (double)(random >> 11) * 0x1p-53, draw))
+            return false;
+        if (tries == MOST_TRIES || !is_damaged(table, draw->stretch))
+            return true;
+    }
+}
+
 static replayd_status draw_at_random(const struct drawing *drawing,
                                      const struct draw_request *request, replayd_error *error)
 {
@@ -102,19 +129,13 @@ static replayd_status draw_at_random(const struct drawing *drawing,
     if (status != REPLAYD_OK)
         return status;
     struct table *table = drawing->table;
-    const struct view *view = drawing->view;
     uint32_t *drawn = &drawing->report->drawn, end = *drawn + request->count, i = *drawn;
     if (request->order == REPLAYD_ORDER_ONLINE)
         i += turns_draw_online(table, &drawing->rule, request, drawing->draws + i);
-    for (; i < end; i++) {
-        uint64_t random = random_at(request->seed, drawing->numbers[i]);
-        if (request->order != REPLAYD_ORDER_PRIORITIZED)
-            drawing->draws[i] =
-                view_draw(view, &table->streams, random_below(random, view_starts(view)));
-        else if (!priorities_draw(&table->priorities, &drawing->rule, &view->masses,
-                                  (double)(random >> 11) * 0x1p-53, &drawing->draws[i]))
+    for (; i < end; i++)
+        if (!draw_one(drawing, request->order == REPLAYD_ORDER_PRIORITIZED,
+                      random_at(request->seed, drawing->numbers[i]), &drawing->draws[i]))
             return FAIL_NO_MEMORY(error);
-    }
     *drawn = end;
     return REPLAYD_OK;
 }
@@ -241,7 +262,8 @@ void table_list_episodes(const struct table *table, uint64_t ordinal, uint64_t p
             uint64_t first = i == 0 ? 0 : end_position(deque_key(ends, i - 1));
             episode_end end =
                 i < ends->count ? deque_key(ends, i) : end_at(stream->end, END_TRUNCATED);
-            if (end_position(end) == first)
+            if (end_position(end) == first ||
+                holes_overlap(&stream->holes, first, end_position(end)))
                 continue;
             wire_episode_put(out, &(struct wire_episode){stream->ordinal, stream->id, first,
                                                          end_position(end) - first,
