@@ -1,0 +1,97 @@
+"""Observations as rows of single frames, and back.
+
+An observation is a dict of parts, each with a leading axis of environments. A part that is a stack
+of frames along its first own axis keeps only its newest frame in each row.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from replayd._comparison import differs
+from replayd._errors import InvalidError
+
+Parts = dict[str, NDArray[Any]]
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+class Frames:
+    """`counts` has the frames in each part, and `depth` the rows that hold a whole observation."""
+
+    def __init__(self, shapes: Shapes, counts: Mapping[str, int]) -> None:
+        self._shapes = shapes
+        self._counts = counts
+        self.depth = max(counts.values())
+        for name, count in counts.items():
+            if count < 1 or (count > 1 and _first_axis(shapes[name]) % count != 0):
+                raise InvalidError(
+                    f'"{name}" has the shape {list(shapes[name])}, which is not {count} frames '
+                    "along its first axis; change frame_stack"
+                )
+
+    def newest(self, observation: Parts) -> Parts:
+        return self._row(observation, age=0)
+
+    def rows(self, observation: Parts) -> list[Parts]:
+        """All of an observation, oldest first."""
+        return [self._row(observation, age) for age in reversed(range(self.depth))]
+
+    def check_step(self, observation: Parts, reached: Parts) -> None:
+        """Refuses a step that its newest frame would not describe."""
+        for name, count in self._counts.items():
+            if count > 1 and not _moves_on(observation[name], reached[name], count):
+                raise InvalidError(
+                    f'"{name}" is kept as a stack of {count} frames, but the next one is not the '
+                    "same stack moved on by a frame; nothing was stored. Pass frame_stack=1 to "
+                    "keep whole observations"
+                )
+
+    def gather(self, windows: Mapping[str, NDArray[Any]], steps: NDArray[np.intp]) -> Parts:
+        """From each window, the observation that follows so many of its steps."""
+        draws = np.arange(len(steps))[:, None]
+        parts = {}
+        for name, count in self._counts.items():
+            rows = steps[:, None] + np.arange(self.depth - count, self.depth)
+            parts[name] = windows[name][draws, rows].reshape(len(steps), *self._shapes[name])
+        return parts
+
+    def _row(self, observation: Parts, age: int) -> Parts:
+        row = {}
+        for name, count in self._counts.items():
+            part = observation[name]
+            size = _first_axis(self._shapes[name]) // count
+            start = max(count - 1 - age, 0) * size
+            row[name] = part if count == 1 else part[:, start : start + size]
+        return row
+
+
+def stored_count(shape: tuple[int, ...], frame_shape: tuple[int, ...]) -> int:
+    return _first_axis(shape) // _first_axis(frame_shape)
+
+
+def detect_count(first: NDArray[Any], reached: NDArray[Any]) -> int:
+    """The frames in images that `VecFrameStack` made, from an episode's first step; otherwise 1.
+
+    Its zeros before the first frame are the evidence: a still, gray picture also moves on by a
+    channel, but only until it has colour.
+    """
+    if first.dtype != np.uint8 or first.ndim != 4:
+        return 1
+    channels = first.shape[1]
+    for count in range(channels, 1, -1):
+        size = channels // count
+        is_padded = not first[:, :-size].any() and first.any()
+        if channels % count == 0 and is_padded and _moves_on(first, reached, count):
+            return count
+    return 1
+
+
+def _moves_on(stack: NDArray[Any], reached: NDArray[Any], count: int) -> bool:
+    size = stack.shape[1] // count
+    return not differs(stack[:, size:], reached[:, :-size], axes=0)
+
+
+def _first_axis(shape: tuple[int, ...]) -> int:
+    return shape[0] if shape else 1

@@ -1,0 +1,274 @@
+import copy
+import functools
+import warnings
+
+import adapter_store
+import pytest
+import torch
+import torchrl.data
+from tensordict import TensorDict
+from tensordict.nn import TensorDictModule, TensorDictSequential
+from torchrl.data import (
+    LazyTensorStorage,
+    PrioritizedSampler,
+    PrioritizedSliceSampler,
+    RandomSampler,
+    SamplerWithoutReplacement,
+    SliceSampler,
+)
+from torchrl.envs import Compose, GymEnv, InitTracker, SerialEnv, StepCounter, TransformedEnv
+from torchrl.modules import QValueModule
+from torchrl.objectives import DQNLoss, SoftUpdate
+
+import replayd
+from replayd.torchrl import TensorDictPrioritizedReplayBuffer, TensorDictReplayBuffer
+
+with warnings.catch_warnings(action="ignore", category=DeprecationWarning):  # of its own classes
+    from torchrl.collectors import Collector, MultiSyncCollector
+
+# Raised inside TorchRL's own prioritized sampler, when its storage has two axes.
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
+
+SAMPLERS = {
+    "uniform": RandomSampler,
+    "prioritized": lambda: PrioritizedSampler(1000, 0.6, 0.4),
+    "slices": lambda: SliceSampler(slice_len=4),
+    "slices by time": lambda: SliceSampler(num_slices=1000, output_layout="batch_time"),
+    "prioritized slices": lambda: PrioritizedSliceSampler(1000, 0.6, 0.4, slice_len=4),
+}
+
+
+def cartpole():
+    return TransformedEnv(GymEnv("CartPole-v1"), Compose(StepCounter(14), InitTracker()))
+
+
+@functools.cache
+def rollouts(envs):
+    """Three batches from a collector, whose episodes run on from each to the next."""
+    torch.manual_seed(0)
+    env = cartpole() if envs == 1 else SerialEnv(envs, cartpole)
+    env.set_seed(0)
+    return list(Collector(env, None, frames_per_batch=20, total_frames=60))
+
+
+def counting(start, stop):
+    t = torch.arange(start, stop)
+    return TensorDict({"t": t, "next": {"t": t + 1}}, len(t))
+
+
+def drawn(buffer):
+    return set(buffer.sample(2000)["t"].tolist())
+
+
+def layout(batch):
+    leaves = {key: (value.dtype, value.shape) for key, value in batch.items(True, True)}
+    return batch.batch_size, batch.names, batch.device, leaves
+
+
+def contents(batch, length=1):
+    """Each slice, less the index that means something only to its own buffer."""
+    batch = batch.exclude("index")
+    keys = sorted(batch.keys(True, True), key=str)
+    columns = [batch[key].reshape(batch.numel() // length, -1).double() for key in keys]
+    return {row.numpy().tobytes() for row in torch.cat(columns, 1)}
+
+
+def assert_same(stock, ours, batches, length=1):
+    """So many draws find every slice of a small buffer."""
+    torch.manual_seed(0)
+    for batch in batches:
+        assert ours.extend(batch.clone()).shape == stock.extend(batch.clone()).shape
+        assert (len(ours), ours.write_count) == (len(stock), stock.write_count)
+    expected, sample = stock.sample(4000), ours.sample(4000)
+    assert layout(sample) == layout(expected)
+    assert contents(sample, length) == contents(expected, length)
+    return sample, expected
+
+
+store = pytest.fixture(adapter_store.store)
+
+
+@pytest.fixture
+def buffer(store):
+    return TensorDictReplayBuffer(storage=LazyTensorStorage(100), **store)
+
+
+@pytest.fixture
+def stock():
+    return torchrl.data.TensorDictReplayBuffer(storage=LazyTensorStorage(100))
+
+
+@pytest.mark.parametrize("envs", [1, 2])
+@pytest.mark.parametrize("kind", SAMPLERS)
+def test_batches_are_those_of_the_stock_buffer(store, kind, envs):
+    def options():
+        return {"storage": LazyTensorStorage(1000, ndim=envs), "sampler": SAMPLERS[kind]()}
+
+    stock = torchrl.data.TensorDictReplayBuffer(**options())
+    ours = TensorDictReplayBuffer(**options(), **store)
+    assert_same(stock, ours, rollouts(envs), length=4 if "slices" in kind else 1)
+    assert "shared/observation" in ours.table.fields
+    assert ours.table.stats()["inserts"] < 70
+
+
+def test_shuffled_steps_come_back_whole_and_take_a_row_each(stock, buffer):
+    steps = torch.cat(rollouts(1))
+    assert_same(stock, buffer, [steps[torch.randperm(60, generator=torch.manual_seed(0))]])
+    assert len(buffer.table) == 61
+
+
+def test_flattened_environments_are_not_joined(stock, buffer):
+    assert_same(stock, buffer, [batch.reshape(-1) for batch in rollouts(2)])
+
+
+def test_whole_trajectories_can_be_the_items(stock, buffer):
+    assert_same(stock, buffer, rollouts(2))
+
+
+def test_nested_batch_shapes_and_bfloat16_are_kept(stock, buffer):
+    agents = TensorDict({"state": torch.rand(5, 3, 2).bfloat16()}, [5, 3])
+    steps = TensorDict({"agents": agents, "next": {"agents": agents.roll(-1, 0)}}, 5)
+    sample, expected = assert_same(stock, buffer, [steps])
+    assert sample["next", "agents"].shape == expected["next", "agents"].shape == (4000, 3)
+
+
+def test_the_first_step_can_be_sampled_at_once_and_transforms_apply(buffer):
+    with pytest.raises(replayd.InvalidError, match="has 0 steps"):
+        buffer.sample(1)
+    buffer.append_transform(lambda steps: steps.set("t", steps["t"] + 100))
+    for t in range(3):
+        buffer.add(counting(t, t + 1)[0])
+        assert drawn(buffer) == set(range(100, 101 + t))
+
+
+def test_a_slice_longer_than_any_trajectory_is_an_error_and_not_a_wait(store):
+    sampler = SliceSampler(slice_len=4)
+    buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(100), sampler=sampler, **store)
+    buffer.extend(counting(0, 3))
+    buffer.extend(counting(10, 13))
+    assert not buffer.can_sample(4)
+    with pytest.raises(replayd.InvalidError, match="no 4 in a row"):
+        buffer.sample(4)
+    buffer.extend(counting(13, 14))
+    assert buffer.sample(4)["t"].tolist() == [10, 11, 12, 13]
+
+
+def test_the_oldest_steps_leave_and_empty_removes_the_rest(buffer):
+    buffer.extend(counting(0, 250))
+    assert (len(buffer), drawn(buffer)) == (100, set(range(151, 250)))
+    buffer.empty()
+    buffer.extend(counting(250, 252))
+    assert (len(buffer), drawn(buffer)) == (2, {250, 251})
+
+
+def test_priorities_give_the_stock_weights(store):
+    def weights(buffer, settle):
+        buffer.extend(counting(0, 4))
+        sample = buffer.sample(1000)
+        buffer.update_tensordict_priority(sample.set("td_error", (sample["t"] + 1.0)[:, None]))
+        buffer.sampler.beta = 0.7
+        settle(buffer)
+        sample = buffer.sample(1000)
+        return dict(zip(sample["t"].tolist(), sample["priority_weight"].tolist(), strict=True))
+
+    def settle(buffer):
+        buffer.table.flush()
+        for _ in range(3):  # those that were drawn ahead
+            buffer.sample(1000)
+
+    options = {"alpha": 0.5, "beta": 0.4, "eps": 0.1}
+    stock = torchrl.data.TensorDictPrioritizedReplayBuffer(storage=LazyTensorStorage(9), **options)
+    ours = TensorDictPrioritizedReplayBuffer(storage=LazyTensorStorage(9), **options, **store)
+    assert weights(ours, settle) == pytest.approx(weights(stock, len), rel=1e-4)
+
+
+def test_priorities_given_with_new_steps_are_not_ignored_in_silence(store):
+    buffer = TensorDictPrioritizedReplayBuffer(
+        alpha=1, beta=1, storage=LazyTensorStorage(9), **store
+    )
+    with pytest.warns(UserWarning, match="new steps keep the highest priority"):
+        buffer.extend(counting(0, 2).set("td_error", torch.ones(2)))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sampler": SamplerWithoutReplacement()}, "SamplerWithoutReplacement"),
+        ({"sampler": SliceSampler(slice_len=2, strict_length=False)}, "strict_length"),
+        ({"writer": torchrl.data.RoundRobinWriter()}, "writer="),
+        ({"storage": torchrl.data.TensorStorage(counting(0, 3))}, "has 3 steps"),
+    ],
+)
+def test_what_cannot_be_served_is_refused_by_name(store, options, message):
+    with pytest.raises(replayd.InvalidError, match=message):
+        TensorDictReplayBuffer(**{"storage": LazyTensorStorage(9), **options}, **store)
+
+
+def test_bad_steps_are_refused_and_leave_the_buffer_whole(buffer):
+    buffer.extend(counting(0, 2))
+    with pytest.raises(replayd.InvalidError, match="'note' is not a tensor"):
+        buffer.extend(counting(2, 4).set_non_tensor("note", "text"))
+    with pytest.raises(replayd.InvalidError, match="extra"):
+        buffer.extend(counting(2, 4).set("extra", torch.ones(2)))
+    with pytest.raises(replayd.InvalidError, match="cannot be indexed"):
+        buffer[0]
+    buffer.extend(counting(2, 4))
+    assert (len(buffer), drawn(buffer)) == (4, {0, 1, 2, 3})
+
+
+def test_a_directory_resumes_by_itself(tmp_path):
+    for stop in (5, 10):
+        buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(100), directory=tmp_path)
+        buffer.extend(counting(stop - 5, stop))
+        assert (len(buffer), drawn(buffer)) == (stop, set(range(stop)))
+        buffer.shutdown()
+
+
+def test_a_temporary_store_is_saved_and_copied_whole(tmp_path):
+    first, second = (TensorDictReplayBuffer(storage=LazyTensorStorage(100)) for _ in range(2))
+    first.extend(counting(0, 5))
+    first.dumps(tmp_path)
+    first.shutdown()
+    second.loads(tmp_path)
+    third = copy.deepcopy(second)
+    second.extend(counting(5, 10))
+    assert (len(second), drawn(second)) == (10, set(range(10)))
+    assert (len(third), drawn(third)) == (5, set(range(5)))
+    second.shutdown()
+    third.shutdown()
+
+
+def test_a_collector_writes_from_another_process():
+    buffer = TensorDictReplayBuffer(storage=LazyTensorStorage(100), batch_size=8)
+    collector = MultiSyncCollector(
+        [cartpole], None, frames_per_batch=20, total_frames=40, replay_buffer=buffer
+    )
+    for _ in collector:
+        assert buffer.sample()["observation"].shape == (8, 4)
+    collector.shutdown()
+    assert len(buffer) == buffer.write_count == 40
+    buffer.shutdown()
+
+
+def test_a_prioritized_dqn_trains_on_what_its_collector_writes(store):
+    torch.manual_seed(0)
+    env = cartpole()
+    env.set_seed(0)
+    values = TensorDictModule(torch.nn.Linear(4, 2), ["observation"], ["action_value"])
+    policy = TensorDictSequential(values, QValueModule(spec=env.action_spec))
+    loss = DQNLoss(policy, action_space=env.action_spec)
+    target = SoftUpdate(loss, tau=0.1)
+    optimizer = torch.optim.Adam(loss.parameters(), 0.05)
+    buffer = TensorDictPrioritizedReplayBuffer(
+        alpha=0.6, beta=0.4, storage=LazyTensorStorage(1000), batch_size=32, **store
+    )
+    for _ in Collector(env, policy, frames_per_batch=5, total_frames=300, replay_buffer=buffer):
+        sample = buffer.sample()
+        optimizer.zero_grad()
+        loss(sample)["loss"].backward()
+        optimizer.step()
+        target.step()
+        buffer.update_tensordict_priority(sample)
+    # Each step earns 1, so values have risen from about 0.
+    assert policy(buffer.sample())["chosen_action_value"].mean() > 1.5
+    assert sample["priority_weight"].min() < 1
