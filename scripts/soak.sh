@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # The long runs behind docs/promises.md. ./dev sources this file, after scripts/c.sh.
 
-SOAK_TESTS=(kill power_loss network bad_clients garbage disk_full disk_errors allocation
+SOAK_TESTS=(kill power_loss network bad_clients garbage disk_full disk_errors damage allocation
     large_store mixed_load)
 SOAK_FUZZERS=(request reply chunk npz)
 

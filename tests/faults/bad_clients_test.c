@@ -10,8 +10,6 @@
 #include <unistd.h>
 
 #include "base/thread.h"
-#include "client/ids.h"
-#include "proto/sampling.h"
 #include "tests/faults/peer.h"
 #include "tests/support/process.h"
 #include "tests/support/steps.h"
@@ -98,20 +96,12 @@ static void reserve(struct member *self, const struct role *role)
     peer_receive(&peer);
 }
 
-/* Asks for all that it may, keeps its session alive, and reads nothing more. */
+/* Keeps its session alive, and reads only its first reply. */
 static void hoard(struct member *self, const struct role *role)
 {
     struct peer peer = wait_for_trouble(self, role);
-    struct buffer read = {0};
-    put_u32(&read, peer.table);
-    put_u8(&read, false);
-    wanted_put(&read, &(struct schema){.count = 2}, &(struct wanted){{ALL_ROWS, ALL_ROWS}});
-    put_u32(&read, 0);
-    stretch_put(&read, &(struct stretch){id_load(crowd->fixed.bytes).stream, 0, 0, FIXED_STEPS});
-    peer_send(&peer, WIRE_READ, buffer_span(&read));
+    peer_ask_for_too_much(&peer, crowd->fixed, FIXED_STEPS);
     assert_int_equal(peer_receive(&peer).code, REPLAYD_OK);
-    for (int i = 0; i < WIRE_MAX_CALLS; i++)
-        peer_send(&peer, WIRE_READ, buffer_span(&read));
     for (self->turns[TROUBLED]++;; sleep(WIRE_PING_SECONDS))
         peer_send(&peer, WIRE_PING, (struct span){0});
 }
@@ -154,8 +144,12 @@ static void await_turns(enum phase phase, bool again)
     }
 }
 
-/* Returns how many turns a second the good clients took. */
-static double run_phase(enum phase phase, const char *name, unsigned soak_seconds)
+/* Of the good clients. */
+struct speed {
+    double turns_per_second, longest_turn;
+};
+
+static struct speed run_phase(enum phase phase, const char *name, unsigned soak_seconds)
 {
     for (size_t i = 0; i < crowd->count; i++) {
         crowd->members[i].turns[phase] = 0;
@@ -174,7 +168,7 @@ static double run_phase(enum phase phase, const char *name, unsigned soak_second
     print_message("%s: %.0f turns/s, the longest %.2f s; the server has %d files, %.0f MB\n", name,
                   rate, longest, (int)process_descriptors(crowd->server.pid),
                   (double)process_bytes(crowd->server.pid, "VmRSS") / MB);
-    return rate;
+    return (struct speed){rate, longest};
 }
 
 /* In the largest requests and replies, which would wait for ever if their shares had leaked. */
@@ -200,10 +194,11 @@ TEST(the_others_go_on_the_budget_holds_and_resources_come_back)
         fork_member(i);
     await_turns(CALM, false);
 
-    double calm_rate = run_phase(CALM, "calm", 15);
-    double troubled_rate = run_phase(TROUBLED, "troubled", 3 * WIRE_LEASE_SECONDS);
+    struct speed calm = run_phase(CALM, "calm", 15);
+    struct speed troubled = run_phase(TROUBLED, "troubled", 3 * WIRE_LEASE_SECONDS);
     if (test_is_soak()) {
-        assert_true(troubled_rate > 0.8 * calm_rate);
+        assert_true(troubled.turns_per_second > 0.8 * calm.turns_per_second);
+        assert_true(troubled.longest_turn < calm.longest_turn + WIRE_LEASE_SECONDS / 2.0);
         int64_t alive = 0;
         for (size_t i = 0; i < crowd->count; i++)
             alive += role_of(i)->signal == 0;
@@ -221,10 +216,40 @@ TEST(the_others_go_on_the_budget_holds_and_resources_come_back)
     rig_stop(&rig);
 }
 
+TEST(clients_that_never_read_cannot_take_all_the_room_for_replies)
+{
+    struct rig rig = {0};
+    rig_start(&rig, REPLAYD_UNSET, "--ram-gb", "0.0625");
+    struct id stream = rig_write_stream(&rig, 0, FIXED_STEPS - 1);
+    struct peer hoarders[40]; /* twice what it would take */
+    for (size_t i = 0; i < COUNT_OF(hoarders); i++)
+        hoarders[i] = peer_connect(&rig.server);
+    replayd_sampler_options options = window_options(4, FIXED_STEPS);
+    options.timeout_seconds = WIRE_PING_SECONDS;
+    replayd_sampler *sampler;
+    wait_until(replayd_sampler_open(rig.table, &options, &sampler, &test_error) != REPLAYD_TIMEOUT);
+    for (size_t i = 0; i < COUNT_OF(hoarders); i++)
+        peer_ask_for_too_much(&hoarders[i], stream, FIXED_STEPS);
+    replayd_batch *batch;
+    for (int tries = 0; replayd_sampler_next(sampler, NULL, &batch, NULL) != REPLAYD_OK; tries++) {
+        assert_true(tries < 10 * WIRE_LEASE_SECONDS);
+        for (size_t i = 0; i < COUNT_OF(hoarders); i++)
+            peer_send(&hoarders[i], WIRE_PING, (struct span){0});
+    }
+    assert_windows_are_whole(batch);
+    replayd_batch_release(batch, NULL);
+    replayd_sampler_close(sampler);
+    assert_within_ram_budget(&rig);
+    for (size_t i = 0; i < COUNT_OF(hoarders); i++)
+        peer_close(&hoarders[i]);
+    rig_stop(&rig);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_others_go_on_the_budget_holds_and_resources_come_back),
+        cmocka_unit_test(clients_that_never_read_cannot_take_all_the_room_for_replies),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -1,0 +1,165 @@
+/* Messages are lost, repeated and delayed, and a server gives way to one with another store. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/random.h"
+#include "tests/faults/proxy.h"
+#include "tests/system/model_run.h"
+
+enum { ROUNDS = 10, CHANGES_A_ROUND = 15, STORE_ID_BYTES = 6 };
+
+static int64_t simulate(uint64_t seed, unsigned mishaps)
+{
+    struct model_run *run = calloc(1, sizeof *run);
+    run->dice.seed = seed;
+    test_server_start(&run->rig.server, NULL);
+    struct proxy *proxy = proxy_start(&run->rig.server, random_mix(seed));
+    model_run_begin(run, REPLAYD_REWARD_AFTER_ACTION);
+    for (int round = 0; round < ROUNDS; round++) {
+        proxy_misbehave(proxy, mishaps, 20);
+        for (int i = 0; i < CHANGES_A_ROUND; i++)
+            model_run_change(run);
+        proxy_calm(proxy);
+        model_run_settle(run);
+        model_run_resume(run);
+        /* A retry changes no step twice, but this counter sees it again. */
+        int64_t stale_updates = rig_stats(&run->rig).stale_updates;
+        assert_true(stale_updates >= run->model.stale_updates);
+        run->model.stale_updates = stale_updates;
+        model_run_compare(run);
+    }
+    int64_t count = 0;
+    for (enum mishap mishap = 0; mishap < MISHAPS; mishap++)
+        count += proxy_count(proxy, mishap);
+    model_run_end(run);
+    proxy_stop(proxy);
+    test_server_stop(&run->rig.server);
+    free(run);
+    return count;
+}
+
+static void check_against_the_model(unsigned mishaps)
+{
+    uint64_t seed = test_seed();
+    int64_t count = 0;
+    for (uint64_t i = 0; i < (test_is_soak() ? 20 : 1); i++)
+        count += simulate(random_at(seed, i), mishaps);
+    print_message("%" PRId64 " mishaps\n", count);
+    assert_true(count > 0);
+}
+
+TEST(a_retry_applies_once_when_connections_break_and_stall)
+{
+    check_against_the_model(1 << MISHAP_BREAK | 1 << MISHAP_DELAY);
+}
+
+TEST(so_it_does_when_single_messages_are_lost_or_repeated)
+{
+    check_against_the_model(1 << MISHAP_LOSE | 1 << MISHAP_REPEAT);
+}
+
+TEST(and_when_the_first_try_arrives_after_it)
+{
+    check_against_the_model(1 << MISHAP_STRAGGLE | 1 << MISHAP_BREAK);
+}
+
+static void set_capacity(const struct rig *rig, int64_t capacity)
+{
+    replayd_table_options options = table_options(capacity);
+    assert_ok(replayd_table_configure(rig->table, &options, &test_error));
+}
+
+TEST(a_request_from_a_broken_connection_does_not_undo_a_later_one)
+{
+    struct rig rig = {0};
+    test_server_start(&rig.server, NULL);
+    struct proxy *proxy = proxy_start(&rig.server, test_seed());
+    rig_connect(&rig, table_options(1));
+    for (int64_t capacity = 2; proxy_count(proxy, MISHAP_STRAGGLE) < 20; capacity += 2) {
+        proxy_misbehave(proxy, 1 << MISHAP_STRAGGLE, 3);
+        set_capacity(&rig, capacity);
+        proxy_misbehave(proxy, 0, 1);
+        set_capacity(&rig, capacity + 1);
+        proxy_calm(proxy);
+        set_capacity(&rig, REPLAYD_UNSET); /* a commit's time, for the straggler to be served */
+        assert_int_equal(rig_stats(&rig).capacity, capacity + 1);
+    }
+    rig_stop(&rig);
+    proxy_stop(proxy);
+}
+
+TEST(a_message_lost_on_a_live_connection_is_a_timeout_and_is_sent_again_on_the_next)
+{
+    struct rig rig = {0};
+    test_server_start(&rig.server, NULL);
+    struct proxy *proxy = proxy_start(&rig.server, test_seed());
+    rig_connect(&rig, table_options(REPLAYD_UNSET));
+    replayd_writer *writer = rig_impatient_writer(&rig);
+    insist_on_steps(writer, 0, 4);
+    proxy_misbehave(proxy, 1 << MISHAP_VANISH, 1);
+    write_steps(writer, 5, 9);
+    assert_fails(replayd_writer_flush(writer, &test_error), REPLAYD_TIMEOUT, "timed out");
+    proxy_calm(proxy);
+    insist_on_steps(writer, 10, 14);
+    assert_holds(&rig, 0, 14);
+    replayd_writer_close(writer, NULL);
+    rig_stop(&rig);
+    proxy_stop(proxy);
+}
+
+static replayd_status rewrite(const struct rig *rig, struct id id)
+{
+    replayd_array number = {"number", REPLAYD_INT64, 1, {1}, &(int64_t){-1}};
+    replayd_status status = replayd_table_update(rig->table, id.bytes, 1, &number, 1, &test_error);
+    if (!status)
+        status =
+            replayd_table_update_priorities(rig->table, id.bytes, 1, &(double){0}, &test_error);
+    return status ? status : replayd_table_flush(rig->table, &test_error);
+}
+
+TEST(old_clients_and_old_ids_touch_nothing_in_another_store_at_the_same_address)
+{
+    replayd_table_options options = table_options(REPLAYD_UNSET);
+    options.mutable_fields = NAMES("number");
+    options.prioritized = 1;
+    struct rig old = {0};
+    rig_start_table(&old, options, NULL);
+    struct id old_id = rig_write_stream(&old, 100, 109);
+    replayd_writer *writer = rig_writer(&old);
+    test_server_kill(&old.server);
+    write_steps(writer, 110, 119);
+    test_remove(old.server.dir);
+    struct rig new = {.server.dir = old.server.dir};
+    rig_start_table(&new, options, NULL);
+    struct id id = rig_write_stream(&new, 0, 9);
+
+    assert_fails(replayd_writer_close(writer, &test_error), REPLAYD_UNAVAILABLE, "another store");
+    assert_fails(replayd_table_clear(old.table, &test_error), REPLAYD_UNAVAILABLE, "another store");
+    assert_fails(rewrite(&old, id), REPLAYD_UNAVAILABLE, "another store");
+    rig_disconnect(&old);
+    memcpy(id.bytes, old_id.bytes, STORE_ID_BYTES); /* as if both stores had such a stream */
+    assert_ok(rewrite(&new, id));
+    assert_ok(rewrite(&new, old_id));
+    assert_int_equal(rig_stats(&new).stale_updates, 4);
+    assert_holds(&new, 0, 9);
+    replayd_sampler_options sampling = window_options(1, 10);
+    sampling.order = REPLAYD_ORDER_PRIORITIZED;
+    assert_ok(try_batch(new.table, sampling));
+    rig_stop(&new);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_retry_applies_once_when_connections_break_and_stall),
+        cmocka_unit_test(so_it_does_when_single_messages_are_lost_or_repeated),
+        cmocka_unit_test(and_when_the_first_try_arrives_after_it),
+        cmocka_unit_test(a_request_from_a_broken_connection_does_not_undo_a_later_one),
+        cmocka_unit_test(
+            a_message_lost_on_a_live_connection_is_a_timeout_and_is_sent_again_on_the_next),
+        cmocka_unit_test(
+            old_clients_and_old_ids_touch_nothing_in_another_store_at_the_same_address),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
