@@ -4,8 +4,10 @@ import pickle
 import adapter_store
 import numpy as np
 import pytest
+import ray
 import tree
 from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.sac import SACConfig
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils import replay_buffers
 
@@ -188,7 +190,19 @@ def test_its_state_brings_the_steps_back(tmp_path, is_temporary):
     second.close()
 
 
-@pytest.mark.filterwarnings("default")  # RLlib's own
+@pytest.fixture(scope="module")
+def cluster():
+    ray.init(num_cpus=0, include_dashboard=False, object_store_memory=80 * 2**20)
+    yield
+    ray.shutdown()
+
+
+def training(test):
+    """RLlib needs a cluster, and warns of its own deprecations."""
+    return pytest.mark.usefixtures("cluster")(pytest.mark.filterwarnings("ignore")(test))
+
+
+@training
 def test_dqn_trains_with_nothing_but_the_type(store):
     config = (
         DQNConfig()
@@ -216,3 +230,34 @@ def test_dqn_trains_with_nothing_but_the_type(store):
     assert len(buffer) == result["env_runners"]["num_env_steps_sampled_lifetime"] >= 200
     sample = buffer.sample(100, n_step=3, beta=1)
     assert min(episode.get_extra_model_outputs("weights", 0) for episode in sample) < 1
+
+
+@training
+def test_sac_trains_once_its_buffer_is_replaced(store):
+    config = (
+        SACConfig()
+        .environment("Pendulum-v1")
+        .training(num_steps_sampled_before_learning_starts=0, train_batch_size_per_learner=8)
+        .training(replay_buffer_config={"capacity": 2})
+        .reporting(min_sample_timesteps_per_iteration=10, min_time_s_per_iteration=0)
+    )
+    algorithm = config.build_algo()
+    algorithm.local_replay_buffer = buffer = PrioritizedEpisodeReplayBuffer(**store)
+    result = algorithm.train()
+    algorithm.stop()
+    assert np.isfinite(result["learners"]["default_policy"]["total_loss"])
+    assert buffer.get_sampled_timesteps() >= 80
+
+
+@training
+def test_dreamer_trains_once_its_buffer_is_replaced(buffer):
+    from ray.rllib.algorithms.dreamerv3 import DreamerV3Config  # which warns
+
+    config = DreamerV3Config().environment("CartPole-v1")
+    config.training(model_size="nano", batch_size_B=2, batch_length_T=8, training_ratio=2)
+    algorithm = config.build_algo()
+    algorithm.replay_buffer = buffer
+    *_, result = (algorithm.train() for _ in range(5))
+    algorithm.stop()
+    assert np.isfinite(result["learners"]["default_policy"]["WORLD_MODEL_L_total"])
+    assert buffer.get_sampled_timesteps() >= 5 * 2 * 8
