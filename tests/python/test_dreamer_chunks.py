@@ -59,6 +59,16 @@ def test_chunks_too_old_for_the_capacity_are_not_read(tmp_path, chunks, caplog):
     assert "skipping" not in caplog.text
 
 
+def test_another_store_is_not_taken_for_an_empty_folder(tmp_path, server):
+    with Replay(LENGTH, directory=tmp_path, ram_gb=0.25) as replay:
+        replay.load()
+    with (
+        Replay(LENGTH, endpoint=server.endpoint) as replay,
+        pytest.raises(replayd.InvalidError, match="another run's store"),
+    ):
+        replay.load(directory=tmp_path)
+
+
 @pytest.mark.parametrize("damage", ["torn", "flipped"])
 def test_a_damaged_chunk_is_skipped_and_no_window_spans_it(tmp_path, chunks, caplog, damage):
     data = bytearray(chunks[2].read_bytes())

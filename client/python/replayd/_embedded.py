@@ -19,21 +19,17 @@ _hosts: "weakref.WeakValueDictionary[tuple[int, str], _Host]" = weakref.WeakValu
 
 
 def connect(
-    endpoint: str | None,
-    directory: str | os.PathLike[str] | None,
-    ram_gb: float | None,
-    restore: str | None = None,
+    endpoint: str | None, directory: str | os.PathLike[str] | None, ram_gb: float | None
 ) -> _client.Client:
     """A client of `endpoint`, or else of the one server on the store in `directory`.
 
-    With neither, it has a temporary server of its own, filled from the snapshot in `restore`.
-    `ram_gb` counts only for a server that this starts, which stops when the last such client in
-    this process is closed or dropped.
+    With neither, it has a temporary server of its own. `ram_gb` counts only for a server that this
+    starts, which stops when the last such client in this process is closed or dropped.
     """
     if endpoint is not None:
         return _client.connect(endpoint, timeout=_TIMEOUT_SECONDS)
     if directory is None:
-        server = Server(ram_gb=ram_gb, restore=restore)
+        server = Server(ram_gb=ram_gb)
         return _HostedClient(_Host(server), _client.connect(server.endpoint))
     folder = os.path.realpath(directory)
     key = os.getpid(), folder

@@ -16,6 +16,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+from replayd._errors import InvalidError
 from replayd._formats import dreamerv3
 from replayd._formats.importer import Importer
 from replayd._formats.steps import Part, Steps
@@ -52,6 +53,7 @@ class Chunks:
 
     def __init__(self, windows: Windows, folder: Path | None) -> None:
         self._windows = windows
+        self._folder = folder
         self._progress = _Progress()
         tag = hashlib.sha256(windows.name.encode()).hexdigest()[:8]
         self._path = folder and folder / f"imported-{tag}.json"
@@ -63,6 +65,11 @@ class Chunks:
         """Imports what is missing of the newest chunks in `source` that hold `amount` windows."""
         wanted = _newest(source, amount, self._windows.layout.length)
         if not wanted:
+            if source != self._folder and (source / "data.mdb").exists():
+                raise InvalidError(
+                    f"{str(source)!r} has another run's store, and no chunks; to start from it, "
+                    "copy it to this buffer's directory first"
+                )
             return
         with self._turn():
             self._settle()
@@ -123,6 +130,11 @@ class Chunks:
             file.flush()
             os.fsync(file.fileno())
         draft.replace(self._path)
+        folder = os.open(self._path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)  # or a power loss could keep the steps and forget their plan
+        finally:
+            os.close(folder)
 
 
 def _newest(source: Path, amount: float, length: int) -> dict[str, int]:
