@@ -28,9 +28,9 @@ read -r <"$scratch/ready"
 # With no time limit, all that this `timeout` does is to kill a trainer that outstays a SIGTERM.
 timeout --foreground --kill-after=15 0 "${trainer_command[@]}" &
 trainer=$!
-out_of_time=false
-trap 'kill "$trainer" || true' TERM                     # pre-empted, or cancelled
-trap 'out_of_time=true; kill "$trainer" || true' USR1 # five minutes before the time limit
+signal=none
+trap 'signal=TERM; kill "$trainer" || true' TERM # pre-empted, or cancelled
+trap 'signal=USR1; kill "$trainer" || true' USR1 # five minutes before the time limit
 while kill -0 "$trainer" 2>/dev/null; do
     wait "$trainer" || true # returns early for a signal
 done
@@ -47,7 +47,11 @@ if ! replayd --snapshot "$snapshots" --dir "$REPLAYD_DIR"; then
     exit 1
 fi
 
-if $out_of_time && [[ ${SLURM_JOB_ID:-} ]]; then
-    scontrol requeue "$SLURM_JOB_ID"
+# After a SIGTERM to this script, Slurm decides. But a job that ends by itself within a pre-emption's
+# grace time counts as finished.
+if [[ ${SLURM_JOB_ID:-} && $signal != TERM ]]; then
+    if [[ $signal == USR1 || $(scontrol show job "$SLURM_JOB_ID") == *PreemptTime=[0-9]* ]]; then
+        scontrol requeue "$SLURM_JOB_ID"
+    fi
 fi
 exit "$status"
