@@ -1,5 +1,5 @@
-add_library(proto STATIC block.c chunk.c chunk_builder.c chunk_decode.c pack.c row.c sampling.c
-                         schema.c settings.c wire.c)
+add_library(proto STATIC block.c chunk.c chunk_builder.c chunk_decode.c lz4_wide.c pack.c row.c
+                         sampling.c schema.c settings.c wire.c)
 set_source_files_properties(pack.c PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 target_link_libraries(proto PUBLIC base PRIVATE PkgConfig::lz4 PkgConfig::xxhash)
 

@@ -9,6 +9,7 @@
 #include <xxh_x86dispatch.h> /* the same hash, with the widest vectors that the CPU has */
 #endif
 
+#include "proto/lz4_wide.h"
 #include "proto/pack.h"
 #include "proto/schema.h"
 
@@ -26,7 +27,7 @@ enum {
 };
 
 struct codec {
-    _Alignas(64) uint8_t scratch[BLOCK_MAX_BYTES];
+    _Alignas(64) uint8_t scratch[BLOCK_MAX_BYTES + LZ4_WIDE_SLACK_BYTES];
     LZ4_stream_t fast;
     LZ4_streamHC_t best;
 };
@@ -44,11 +45,6 @@ struct codec *codec_create(void)
 void codec_free(struct codec *codec)
 {
     free(codec);
-}
-
-uint8_t *codec_scratch(struct codec *codec)
-{
-    return codec->scratch;
 }
 
 uint64_t checksum(struct span bytes, uint64_t seed)
@@ -148,4 +144,19 @@ bool block_decode(const struct block *block, struct block_place place, uint8_t *
         return false;
     memcpy(raw, block->payload.data, size);
     return true;
+}
+
+const uint8_t *block_open(struct codec *codec, const struct block *block, struct block_place place,
+                          struct block_part part)
+{
+    uint8_t *raw = codec->scratch + part.key_size;
+    if (block->encoding == ENCODING_RAW && !part.is_key)
+        return block->payload.size == part.size && block_is_whole(block, place)
+                   ? block->payload.data
+                   : NULL;
+    struct lz4_output output = {raw, part.size, part.key_size, part.needed};
+    bool decoded = block->encoding == ENCODING_LZ4 && lz4_wide_is_available()
+                       ? block_is_whole(block, place) && lz4_wide_decode(block->payload, output)
+                       : block_decode(block, place, raw, part.size, part.key_size);
+    return decoded ? raw : NULL;
 }

@@ -26,9 +26,6 @@ struct codec;
 struct codec *codec_create(void);
 void codec_free(struct codec *codec);
 
-/* BLOCK_MAX_BYTES to decode into. */
-uint8_t *codec_scratch(struct codec *codec);
-
 /* The `key_size` bytes directly before `raw` are its dictionary, here and when decoding: lz4 is
  * fastest that way. */
 struct block_source {
@@ -54,6 +51,17 @@ bool block_is_whole(const struct block *block, struct block_place place);
 /* False unless the block is whole and holds exactly `size` bytes. */
 bool block_decode(const struct block *block, struct block_place place, uint8_t *raw, size_t size,
                   size_t key_size);
+
+/* How much of a block is wanted. A key stays in the codec, for the blocks that follow it. */
+struct block_part {
+    size_t size, key_size;
+    size_t needed; /* of its first bytes */
+    bool is_key;
+};
+
+/* The same, but faster, since it chooses where: the bytes last until the next call. NULL if not. */
+const uint8_t *block_open(struct codec *codec, const struct block *block, struct block_place place,
+                          struct block_part part);
 
 /* XXH3, for whatever else is stored. */
 uint64_t checksum(struct span bytes, uint64_t seed);

@@ -34,9 +34,9 @@ static void copy_rows(const struct field *field, struct rows band, uint32_t stri
             sink.copy(out + row * field->bytes, raw + row * width, width);
 }
 
-/* Decodes one band, and after it any that have it as their key. */
+/* Decodes one band, and after it any that have it as their key, as far as row `end`. */
 static bool decode_group(struct codec *codec, const struct field *field, uint32_t index,
-                         const struct slice *slice, struct band *bands, size_t count,
+                         const struct slice *slice, struct band *bands, size_t count, uint32_t end,
                          const struct row_sink *sinks)
 {
     for (uint32_t stripe = 0; stripe < field_stripes(field); stripe++) {
@@ -45,9 +45,11 @@ static bool decode_group(struct codec *codec, const struct field *field, uint32_
             struct rows rows = bands[i].rows;
             struct block block = block_take(&bands[i].blocks);
             struct block_place place = {slice->stream, slice->first + rows.from, index, stripe};
-            size_t key_size = i > 0 ? width : 0;
-            uint8_t *raw = codec_scratch(codec) + key_size;
-            if (!block_decode(&block, place, raw, (rows.to - rows.from) * width, key_size))
+            struct block_part part = {(rows.to - rows.from) * width, i > 0 ? width : 0,
+                                      (min_u64(rows.to, end) - rows.from) * width,
+                                      i == 0 && count > 1};
+            const uint8_t *raw = block_open(codec, &block, place, part);
+            if (!raw)
                 return false;
             for (size_t sink = 0; sink < ROW_SINKS; sink++)
                 copy_rows(field, rows, stripe, raw, sinks[sink]);
@@ -71,7 +73,7 @@ bool slice_decode_field(struct codec *codec, const struct schema *schema, size_t
             bands[count++] = take_band(field, slice, key, in);
         for (; next <= last && field_key_of_band(field, next) == key; next++)
             bands[count++] = take_band(field, slice, next, in);
-        if (!decode_group(codec, field, (uint32_t)index, slice, bands, count, sinks))
+        if (!decode_group(codec, field, (uint32_t)index, slice, bands, count, rows.to, sinks))
             return false;
     }
     return true;

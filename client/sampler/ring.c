@@ -11,8 +11,9 @@
 
 #define HUGE_PAGE_BYTES (2 * MB)
 
-/* Idle host slots beyond this many are freed, as after a caller has held a great number. */
-enum { MOST_SPARE_SLOTS = 4 };
+/* Idle host slots beyond the prefetch and this many are freed, as after a caller has held a great
+ * number. */
+enum { MOST_SPARE_SLOTS = 2 };
 
 struct ring {
     pid_t process;
@@ -236,7 +237,8 @@ static void give_back(replayd_batch *batch, replayd_status status, const replayd
     pthread_mutex_lock(&ring->lock);
     if (status != REPLAYD_OK)
         ring->failure = FAIL(&ring->error, status, "%s", error->message);
-    bool kept = !ring->closed && (ring->gpu || ring->spare_count < MOST_SPARE_SLOTS);
+    bool kept =
+        !ring->closed && (ring->gpu || ring->spare_count < ring->prefetch + MOST_SPARE_SLOTS);
     if (kept) {
         list_insert_after(ring->gpu ? ring->spare.previous : &ring->spare, &batch->link);
         ring->spare_count++;

@@ -72,6 +72,16 @@ static uint32_t rows_of(const struct slice *slice)
     return slice->rows.to - slice->rows.from;
 }
 
+/* A reply's slices lie all over the store, so each starts with misses of the CPU's cache. Asked for
+ * ahead, as of the disk, they overlap. */
+static void ask_ahead(const struct reading *reading, const struct source *source, struct span bytes)
+{
+    if (!source->mapped)
+        governor_prefetch(reading->governor, range_of(reading, bytes));
+    for (size_t at = 0; source->mapped && at < min_u64(bytes.size, KB); at += 64)
+        __builtin_prefetch(bytes.data + at, 0, 2);
+}
+
 static void find_source(struct reading *reading, size_t index)
 {
     struct located_slice location = reading->slices[index];
@@ -79,13 +89,13 @@ static void find_source(struct reading *reading, size_t index)
                                          (struct store_key){reading->table->id, location.serial});
     struct source *source = &reading->sources[index];
     *source = (struct source){part_of(value, location.offset, location.bytes)};
-    if (directory_of(reading, index).failed)
-        source->chunk.failed = true;
-    else if (source->chunk.size == 0)
-        source->mapped = true; /* every field is paged */
-    else if (!(source->mapped =
-                   governor_allows(reading->governor, range_of(reading, source->chunk))))
-        governor_prefetch(reading->governor, range_of(reading, directory_of(reading, index)));
+    source->chunk.failed |= directory_of(reading, index).failed;
+    if (source->chunk.failed)
+        return;
+    /* It is empty if every field is paged. */
+    source->mapped = source->chunk.size == 0 ||
+                     governor_allows(reading->governor, range_of(reading, source->chunk));
+    ask_ahead(reading, source, directory_of(reading, index));
 }
 
 static replayd_status fail_damaged(const struct reading *reading, const struct slice *slice,
@@ -169,10 +179,7 @@ static replayd_status plan_source(struct reading *reading, size_t index,
     reader->ranges.size += source->ranges * sizeof *ranges;
     for (size_t i = 0; i < source->ranges; i++) {
         source->bytes += ranges[i].size;
-        if (!source->mapped)
-            governor_prefetch(
-                reading->governor,
-                range_of(reading, part_of(source->chunk, ranges[i].offset, ranges[i].size)));
+        ask_ahead(reading, source, part_of(source->chunk, ranges[i].offset, ranges[i].size));
     }
     return REPLAYD_OK;
 }

@@ -1,5 +1,6 @@
 replayd_test(base)
 replayd_test(chunk LINK proto)
+replayd_test(lz4_wide LINK proto PkgConfig::lz4)
 replayd_test(table LINK server_table)
 replayd_test(memory LINK server_store)
 replayd_test(governor LINK server_store)
