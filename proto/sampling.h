@@ -78,6 +78,7 @@ struct draw_report {
     double weight;      /* their number, or in the prioritized order their sum of priority^alpha */
     double least;       /* the least of those that is not 0 */
     double highest;     /* what a new step gets */
+    uint32_t allowance; /* further draws that it would make now, at the least */
     uint32_t drawn;     /* the first so many of those asked for */
     struct span excuse; /* text: why it made no more, or has no weight */
 };

@@ -98,9 +98,8 @@ static void deal(struct drawer *drawer, struct job *job, const struct list *jobs
         list_init(&hands[i]);
     uint64_t end = request.first + WIRE_MAX_DRAWS;
     deal_picks(drawer, job, first, state, end, hands);
-    /* One shard keeps a request's batches in their order, but several cannot. */
-    bool is_alone = request.shards > 1 && draws_in_turn(drawer);
-    while (!is_alone && job->untaken == 0 && job->link.next != jobs) {
+    end = min_u64(end, request.first + shares_allowance(drawer->shares, request.shards));
+    while (job->untaken == 0 && job->link.next != jobs) {
         job = CONTAINER_OF(job->link.next, struct job, link);
         if (pick_number(&job->picks[job->count - 1]) >= end)
             break;

@@ -44,6 +44,15 @@ double shares_highest(const struct share *shares, size_t count)
     return highest;
 }
 
+uint64_t shares_allowance(const struct share *shares, size_t count)
+{
+    uint64_t allowance = UINT32_MAX;
+    for (size_t i = 0; i < count && count > 1; i++)
+        if (shares[i].chance > 0)
+            allowance = min_u64(allowance, shares[i].report.allowance);
+    return allowance;
+}
+
 replayd_status shares_check_min_size(const struct share *shares, size_t count, const char *table,
                                      replayd_error *error)
 {

@@ -29,6 +29,11 @@ double shares_least(const struct share *shares, size_t count);
 /* The highest priority^alpha that any has reported, for the others to know; 0 if alone. */
 double shares_highest(const struct share *shares, size_t count);
 
+/* How many draws can be dealt at once with no shard refusing its part, however they fall. Several
+ * shards could otherwise use up what they allow on later batches, while one refuses the first. A
+ * lone shard takes batches in their order, so for it there is no limit. */
+uint64_t shares_allowance(const struct share *shares, size_t count);
+
 /* REPLAYD_TIMEOUT while those that are up have, in all, fewer steps than their parts of the
  * table's min_size. A lone shard sees to that by itself. */
 replayd_status shares_check_min_size(const struct share *shares, size_t count, const char *table,

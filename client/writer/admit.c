@@ -40,9 +40,15 @@ static replayd_status ask(replayd_writer *writer, struct outlet *outlet, struct 
         struct wait answer = wait_begin(wait->interrupter, fmax(wait->deadline - clock_now(), 1));
         answer.next_check = wait->next_check;
         status = client_await(writer->table->client, outlet->shard, call, quorum, &answer, error);
-        if (status != REPLAYD_OK || !call_is_done(call))
+        if (status != REPLAYD_OK)
             break;
-        status = call_result(call, &body, &cause);
+        status = call_is_done(call) ? call_result(call, &body, &cause) : REPLAYD_UNAVAILABLE;
+        if (status == REPLAYD_UNAVAILABLE && writer->may_move) {
+            task_schedule(&writer->courier, 0); /* which moves the streams */
+            if ((status = wait_pause(wait, error)) == REPLAYD_TIMEOUT)
+                connection_explain_timeout(connection, cause.message, error);
+            break;
+        }
         if (status != REPLAYD_TIMEOUT) {
             status = status ? FAIL(error, status, "%s", cause.message) : REPLAYD_OK;
             break;
@@ -73,10 +79,7 @@ replayd_status writer_admit(replayd_writer *writer, struct outlet *outlet, uint6
     if (status == REPLAYD_OK && outlet->id == id)
         outlet->admitted_steps = limit;
     pthread_cond_broadcast(&writer->progress);
-    if (status != REPLAYD_OK || limit > 0 || least == 0 || outlet->id != id)
-        return status;
-    task_schedule(&writer->courier, 0); /* to move the streams */
-    return writer_wait(writer, wait, error);
+    return status;
 }
 
 void writer_return_grant(replayd_writer *writer, struct outlet *outlet)

@@ -177,7 +177,8 @@ static void accept_answer(replayd_writer *writer, struct outlet *outlet)
 {
     struct span body;
     replayd_status status = call_result(outlet->insert.call, &body, &writer->error);
-    if (status == REPLAYD_FULL || status == REPLAYD_NO_MEMORY || status == REPLAYD_SYSTEM)
+    if (status == REPLAYD_FULL || status == REPLAYD_NO_MEMORY || status == REPLAYD_SYSTEM ||
+        (status == REPLAYD_UNAVAILABLE && writer->may_move))
         outlet->insert.retry_at = clock_now() + RETRY_SECONDS;
     else if (status != REPLAYD_OK)
         writer_fail(writer, status, writer->error.message);

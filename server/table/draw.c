@@ -211,6 +211,18 @@ static struct draw_report report_on(const struct table *table, const struct view
     };
 }
 
+static uint32_t allowance_of(const struct table *table, struct draw_request request)
+{
+    request.count = 1;
+    const double *settings = table->settings.of;
+    double steps = isfinite(settings[SAMPLES_PER_INSERT])
+                       ? fmax(table->pacing.balance + settings[TOLERANCE], 0)
+                       : INFINITY;
+    return request.order == REPLAYD_ORDER_FIFO
+               ? 0 /* only drawing would tell */
+               : (uint32_t)fmin(steps / (double)draw_request_steps(&request), UINT32_MAX);
+}
+
 replayd_status table_draw(struct table *table, uint64_t session, const struct draw_request *request,
                           const uint64_t *numbers, struct draw *draws, struct draw_report *report,
                           replayd_error *error)
@@ -237,6 +249,7 @@ replayd_status table_draw(struct table *table, uint64_t session, const struct dr
     }
     while (report->drawn < request->count && status == REPLAYD_OK)
         status = draw_batch(&drawing, request, error);
+    report->allowance = allowance_of(table, *request);
     return report->drawn > 0 && status != REPLAYD_OK ? REPLAYD_TIMEOUT : status;
 }
 
