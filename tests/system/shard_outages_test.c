@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 
 #include "tests/system/cluster.h"
 
@@ -81,15 +82,17 @@ TEST(a_queue_loses_nothing_that_was_asked_of_a_shard_while_it_was_frozen)
     replayd_batch *held = next_batch(sampler);
     for (size_t i = 0; i < batch_steps(held); i++)
         counts[batch_numbers(held)[i]]++;
-    kill(cluster->shards[1].server.pid, SIGSTOP);
+    pid_t frozen = cluster->shards[1].server.pid;
+    kill(frozen, SIGSTOP);
+    assert_int_equal(waitpid(frozen, NULL, WUNTRACED), frozen);
     replayd_batch_release(held, NULL);
     for (int i = 0; i < 2; i++)
         count_next(sampler, counts);
-    kill(cluster->shards[1].server.pid, SIGCONT);
-    for (size_t i = 0; i < STEPS; i++) {
-        while (counts[i] == 0)
-            count_next(sampler, counts);
-    }
+    kill(frozen, SIGCONT);
+    for (int i = 3; i < STEPS / 10; i++)
+        count_next(sampler, counts);
+    for (size_t i = 0; i < STEPS; i++)
+        assert_int_equal(counts[i], 1);
     replayd_sampler_close(sampler);
     cluster_stop(cluster);
 }
