@@ -23,7 +23,7 @@ def contests(chosen: argparse.Namespace) -> Iterator[tuple[Work, str, list[str]]
         peers = [peer for peer in work.peers if peer in chosen.peers]
         usual = work.sets if set(work.sets) <= set(present) else present
         for set_name in chosen.sets or usual:
-            if peers and work.suits(set_name):
+            if peers and work.suits(chosen.episodes, set_name):
                 yield work, set_name, peers
 
 

@@ -16,6 +16,11 @@ def sets_in(folder: Path) -> list[str]:
     return sorted({path.parent.name for path in folder.glob("*/*.npz")})
 
 
+def field_names(folder: Path) -> set[str]:
+    with np.load(min(folder.glob("*.npz"))) as file:
+        return set(file)
+
+
 def load(folder: Path) -> list[Arrays]:
     episodes = []
     for path in sorted(folder.glob("*.npz")):

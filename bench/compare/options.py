@@ -29,7 +29,7 @@ def parse() -> argparse.Namespace:
     add("--sets", type=_names, help=f"some of the folder's, or {episodes.NOISE}")
     add("--peers", type=_names, default=list(PEERS), help=f"some of {', '.join(PEERS)}")
     add("--rounds", type=_positive(int), default=5, help="default: 5")
-    add("--seconds", type=_positive(float), default=0.5, help="of a round; default: 0.5")
+    add("--seconds", type=_positive(float), default=0.4, help="of a round; default: 0.4")
     add("--scale", type=_positive(float), default=1.0, help="of the tables' sizes, for a trial")
     add("--dir", type=_path, default="/var/tmp", help="on the disk to measure; default: /var/tmp")
     add(

@@ -35,3 +35,16 @@ def live_heap_bytes() -> int:
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     return proc_figure(os.getpid(), "status", "RssAnon") * 1024
+
+
+class _MallocFigures(ctypes.Structure):
+    _NAMES = "arena ordblks smblks hblks hblkhd usmblks fsmblks uordblks fordblks keepcost"
+    _fields_ = [(name, ctypes.c_size_t) for name in _NAMES.split()]
+
+
+def allocated_bytes() -> int:
+    """What this process has from malloc. That leaves out most of Python's own objects."""
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = _MallocFigures
+    figures = mallinfo()
+    return int(figures.uordblks + figures.hblkhd)

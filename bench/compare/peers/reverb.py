@@ -13,7 +13,7 @@ from typing import Any, ClassVar
 import reverb
 import tensorflow as tf
 
-from compare import episodes
+from compare import episodes, usage
 from compare.episodes import Arrays
 from compare.peers.buffer import CORES, LENGTH, Batches, Buffer, Draw
 
@@ -39,6 +39,7 @@ class Reverb(Buffer):
         self._server = reverb.Server([table])
         self._client = reverb.Client(f"localhost:{self._server.port}")
         self._start_stream()
+        self._allocated_before = usage.allocated_bytes()
 
     def _start_stream(self) -> None:
         self._writer = self._client.writer(
@@ -56,8 +57,8 @@ class Reverb(Buffer):
             self._writer.create_item(_TABLE, LENGTH, priority=1.0)
 
     def flush(self) -> None:
-        # Its own flush cuts a chunk short, and later items that span that chunk cannot be sampled.
-        self._writer.close()
+        self._writer.flush()
+        self._writer.close()  # later items that spanned the chunk just cut could not be sampled
         self._start_stream()
 
     def _columns(self, episode: Arrays) -> Arrays:
@@ -83,6 +84,10 @@ class Reverb(Buffer):
 
     def to_arrays(self, batch: Any) -> Arrays:
         return {name: tensor.numpy() for name, tensor in batch.data.items()}
+
+    def stored_bytes(self) -> int:
+        """Its resident memory swings by tens of MB, with the buffers that its threads free."""
+        return usage.allocated_bytes() - self._allocated_before
 
 
 class DenseReverb(Reverb):

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from compare.contest import Bench
-from compare.episodes import NOISE
+from compare.episodes import NOISE, field_names
 from compare.peers.buffer import Draw
 from compare.results import MB, Result
 
@@ -29,6 +30,9 @@ class Work:
     peers: tuple[str, ...]
     measure: Callable[[Bench, str, list[str]], Iterable[Result]]
     targets: Callable[[str], list[Target]]  # of a case
+    fields: tuple[str, ...] = ()  # that a recorded set must have
 
-    def suits(self, set_name: str) -> bool:
-        return set_name != NOISE or NOISE in self.sets
+    def suits(self, folder: Path, set_name: str) -> bool:
+        if set_name == NOISE:
+            return NOISE in self.sets
+        return set(self.fields) <= field_names(folder / set_name)

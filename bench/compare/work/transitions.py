@@ -49,4 +49,5 @@ WORK = Work(
     peers=("replayd", *_CPPRB, "sb3"),
     measure=measure,
     targets=targets,
+    fields=("image", "action", "reward"),
 )

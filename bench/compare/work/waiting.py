@@ -1,6 +1,5 @@
 """How long a busy learner waits for its batches while an actor inserts."""
 
-import math
 import time
 from collections.abc import Iterator
 
@@ -17,7 +16,7 @@ _RAW_BYTES = 1 * GB
 _WORK_SECONDS = 0.01
 _STEPS_PER_SECOND = 5000
 _TICK_SECONDS = 0.001
-_ROUND = 6  # times the usual length, since a 99th percentile takes hundreds of batches
+_ROUND = 7.5  # times the usual length, since a 99th percentile takes hundreds of batches
 
 
 def learn(session: Session, seconds: float) -> Round:
@@ -36,7 +35,7 @@ def learn(session: Session, seconds: float) -> Round:
     waits = []
     with team.Team([act]) as actors, session.measure(actors.pids) as measured:
         actors.start()
-        for _ in range(math.ceil(seconds / _WORK_SECONDS)):
+        for _ in range(max(1, round(seconds / _WORK_SECONDS))):
             asked = time.perf_counter()
             _batch = next(session.batches)
             arrived = time.perf_counter()
