@@ -26,15 +26,20 @@ def read(
     return batch
 
 
+def list_episodes(table: Callable[[], _native.Handle]) -> Iterator[tuple[bytes, int]]:
+    """The first id and the length of each that has ended and lost no step, stream by stream."""
+    cursor = None
+    while listed := _native.table_episodes(table(), cursor):
+        yield from ((first_id, length) for first_id, length, _ in listed)
+        _, _, cursor = listed[-1]
+
+
 def episodes(
     table: Callable[[], _native.Handle], fields: tuple[str, ...] | None
 ) -> Iterator[Batch[NDArray[Any]]]:
-    cursor = None
-    while listed := _native.table_episodes(table(), cursor):
-        for first_id, length, _ in listed:
-            try:
-                episode = read(table(), np.frombuffer(first_id, np.uint8), length, fields)
-            except NotFoundError:
-                continue  # evicted since it was listed
-            yield episode
-        _, _, cursor = listed[-1]
+    for first_id, length in list_episodes(table):
+        try:
+            episode = read(table(), np.frombuffer(first_id, np.uint8), length, fields)
+        except NotFoundError:
+            continue  # evicted since it was listed
+        yield episode

@@ -12,7 +12,7 @@ from replayd._ctl.terminal import note
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    options = _parser().parse_args(argv, arguments.defaults())
+    options = _commands().parse(argv)
     try:
         options.run(options)
     except KeyboardInterrupt:
@@ -28,7 +28,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
-def _parser() -> argparse.ArgumentParser:
+def _commands() -> arguments.Commands:
     parser = argparse.ArgumentParser(
         prog="replayctl", description="Watch a replayd server, and move steps in and out of it."
     )
@@ -36,4 +36,4 @@ def _parser() -> argparse.ArgumentParser:
     commands = arguments.Commands(parser)
     for module in status, show, metrics, importing, exporting, admin:
         module.add_commands(commands)
-    return parser
+    return commands

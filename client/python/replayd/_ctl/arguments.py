@@ -5,17 +5,21 @@ import math
 import os
 import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import replayd
+
+_GROUPED = re.compile(r"\d{1,3}(,\d{3})+")
+_AMBIGUOUS = re.compile(r"\d+\.\d{3}")  # in much of the world 5.000 is five thousand
 
 
 class Commands:
     """Of a parser. The flags that find the server may come before a command's name or after it."""
 
     def __init__(self, parser: ArgumentParser) -> None:
-        _add_address(parser)
+        _add_address(parser, "endpoints")
+        self._parser = parser
         self._subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
 
     def add(self, name: str, run: Callable[[Namespace], None]) -> ArgumentParser:
@@ -23,16 +27,18 @@ class Commands:
         summary = (run.__doc__ or "").partition("\n")[0]
         parser = self._subparsers.add_parser(name, help=summary, description=run.__doc__)
         parser.set_defaults(run=run)
-        _add_address(parser)
+        _add_address(parser, "later_endpoints")
         return parser
 
+    def parse(self, argv: Sequence[str] | None) -> Namespace:
+        # A subcommand's values, its defaults too, replace those of the flags that came before it.
+        defaults = Namespace(dir=None, endpoints=[], key_file=None, timeout=None)
+        options = self._parser.parse_args(argv, defaults)
+        options.endpoints += vars(options).pop("later_endpoints", [])
+        return options
 
-def defaults() -> Namespace:
-    """Given apart, since a subcommand's defaults would replace the flags that came before it."""
-    return Namespace(dir=None, endpoints=[], key_file=None, timeout=None)
 
-
-def _add_address(parser: ArgumentParser) -> None:
+def _add_address(parser: ArgumentParser, endpoints_key: str) -> None:
     group = parser.add_argument_group(
         "the server",
         "By default $REPLAYD_ENDPOINT, then $REPLAYD_DIR, then ./replayd-data.",
@@ -41,7 +47,7 @@ def _add_address(parser: ArgumentParser) -> None:
     group.add_argument("--dir", type=Path, metavar="PATH", help="its store's folder")
     group.add_argument(
         "--endpoint",
-        dest="endpoints",
+        dest=endpoints_key,
         action="append",
         metavar="E",
         help="its ipc:// or tcp:// address; repeat it for shards",
@@ -81,15 +87,22 @@ def positive(text: str) -> float:
 
 
 def whole(text: str) -> int:
-    """Takes exponents too, as in 5e6."""
+    """Takes 5e6 and 5,000,000 too, as replayd-bench does."""
+    if _AMBIGUOUS.fullmatch(text.strip()):
+        raise ArgumentTypeError(f"{text!r} could be in thousands; write it without the point")
+    if _GROUPED.fullmatch(text.strip()):
+        text = text.replace(",", "")
+    if text.strip().isdecimal():
+        return int(text)  # a float would round a seed
     if not (number := _number(text)).is_integer() or number < 0:
         raise ArgumentTypeError(f"{text!r} is not a whole number")
     return int(number)
 
 
 def count(text: str) -> int:
-    positive(text)
-    return whole(text)
+    if (number := whole(text)) == 0:
+        raise ArgumentTypeError(f"{text!r} is not a number above 0")
+    return number
 
 
 def _number(text: str) -> float:

@@ -34,7 +34,7 @@ def _picture_path(text: str) -> Path:
 
 
 def _batch_shape(text: str) -> tuple[int, int]:
-    windows, separator, length = text.partition("x")
+    windows, separator, length = text.lower().partition("x")
     if not separator:
         raise ArgumentTypeError(f"{text!r} is not windows by steps, such as 6x12")
     return arguments.count(windows), arguments.count(length)

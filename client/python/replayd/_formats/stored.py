@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from replayd import _native
+from replayd import _reading
 from replayd._batch import Batch
 from replayd._formats.steps import Field
 from replayd._table import Table
@@ -37,8 +37,5 @@ class StoredColumn:
 
 
 def stored_episodes(table: Table) -> Iterator[StoredEpisode]:
-    """Those that have ended and lost no step, stream by stream."""
-    cursor = None
-    while listed := _native.table_episodes(table._handle(), cursor):
-        yield from (StoredEpisode(int.from_bytes(first), rows) for first, rows, _ in listed)
-        _, _, cursor = listed[-1]
+    for first_id, rows in _reading.list_episodes(table._handle):
+        yield StoredEpisode(int.from_bytes(first_id), rows)
