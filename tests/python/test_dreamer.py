@@ -126,6 +126,16 @@ def test_latent_context_fetches_the_first_rows_and_leaves_zeros(new_replay):
     assert not batch["dyn/deter"][:, 2:].any()
 
 
+@pytest.mark.parametrize("option", [{"latent_context": 1}, {"keep_latents_every": 2}])
+def test_an_observation_whose_name_begins_like_a_latent_is_kept_whole(new_replay, option):
+    replay = new_replay(2, **option)
+    for _ in range(2):
+        replay.add({"stoch": 1.0, "dyn/stoch": 1.0, "stochastic_wind": 1.0})
+    batch = replay.sample(1)
+    assert batch["stoch"].tolist() == batch["dyn/stoch"].tolist() == [[1, 0]]
+    assert batch["stochastic_wind"].tolist() == [[1, 1]]
+
+
 def test_windows_start_where_latents_are_kept(new_replay):
     replay = fill(new_replay(9, online=True, keep_latents_every=4), 29)
     assert len(replay) == 24 == replay.stats()["items"]

@@ -44,7 +44,7 @@ class Replay:
         seed: Of the draws.
         ram_gb: The budget of the server that this starts. By default a quarter of the RAM.
         endpoint: A running server to use instead.
-        latents: How the names of the fields that `update` rewrites begin.
+        latents: The fields that `update` rewrites. A name that ends with "/" means all under it.
         latent_context: Fetches latents for only so many first rows of each window, and leaves
             zeros in the others. Give it DreamerV3's `replay_context`.
         keep_latents_every: Stores latents only at every so-manieth step, and starts windows only
@@ -138,7 +138,7 @@ class Replay:
         ids = consecutive_ids(data["stepid"])
         values = {name: data[name] for name in data if name not in ("stepid", "priority")}
         for name in values:
-            if not name.startswith(self._windows.layout.latents):
+            if not self._windows.layout.is_latent(name):
                 raise InvalidError(
                     f'field "{name}" is not a latent, so it cannot be rewritten; name it in '
                     "latents= when the buffer is first made"

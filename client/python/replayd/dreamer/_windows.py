@@ -25,13 +25,18 @@ _FLUSH_SECONDS = 0.5
 class Layout:
     length: int
     capacity: float  # in windows
-    latents: tuple[str, ...]  # how their names begin
+    latents: tuple[str, ...]  # whole names, or beginnings that end with "/"
     keep_every: int  # a window starts only where latents are kept, and counts for this many
 
     @property
     def tail(self) -> int:
         """The most steps of one stream that no window is counted for."""
         return self.length - 1 + self.keep_every - 1
+
+    def is_latent(self, name: str) -> bool:
+        return any(
+            name.startswith(each) if each.endswith("/") else name == each for each in self.latents
+        )
 
 
 class Stream:
@@ -108,7 +113,7 @@ class Windows:
 
     def declare(self, fields: Mapping[str, Any]) -> Table:
         """Makes the table, or checks that the one there is was made the same way."""
-        latents = [name for name in fields if name.startswith(self.layout.latents)]
+        latents = [name for name in fields if self.layout.is_latent(name)]
         sparse = latents if self.layout.keep_every > 1 else None
         table = self._open(fields=fields, mutable=latents, sparse=sparse)
         if self.table is None:
