@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Drives `replayd.dreamer.Replay` as DreamerV3's default model would, and reports what that took.
 
-Memory and bytes come from the kernel. It exits with 1 if the server passed its budget, and stops if
-a batch is not what was stored.
+Memory and disk traffic come from the kernel. It exits with 1 if the server passed its budget, and
+stops if a batch is not what was stored.
 """
 
 import argparse
@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+import replayd
 from replayd.dreamer import Replay
 
 KB, MB, GB = 2**10, 2**20, 2**30
@@ -102,6 +103,8 @@ def run(replay: Replay, data_file: Path, steps: int, train_ratio: float, ram_gb:
     replay.save()
 
     stats = replay.stats()
+    with replayd.connect(dir=data_file.parent) as client:
+        fetched = client.stats()["read_gb"] * GB
     raw = sum(np.asarray(value).nbytes for value in agent.act(0).values())
     peak = (
         kernel_figure(server, "status", "VmHWM") + kernel_figure(server, "status", "VmPTE")
@@ -114,6 +117,7 @@ def run(replay: Replay, data_file: Path, steps: int, train_ratio: float, ram_gb:
         "server's peak, with page tables": f"{peak / MB:,.0f} MB of {ram_gb * GB / MB:,.0f} MB",
         "store's peak in the page cache": f"{most_cached / MB:,.0f} MB",
         "trainer's peak": f"{kernel_figure(trainer, 'status', 'VmHWM') * KB / MB:,.0f} MB",
+        "fetched for a batch": f"{fetched / max(batches, 1) / MB:.2f} MB",
         "read from the disk": f"{kernel_figure(server, 'io', 'read_bytes') / GB:.2f} GB",
         "written to the disk": f"{kernel_figure(server, 'io', 'write_bytes') / GB:.2f} GB",
         "CPU of server, trainer": f"{cpu_seconds(server):.0f} s, {cpu_seconds(trainer):.0f} s",
