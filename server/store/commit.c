@@ -11,6 +11,8 @@
 /* Garbage leaves a little at a time: one mass delete fragments the file, and holds up inserts. */
 enum { LEAST_DELETES = 256 };
 
+enum purpose { TO_STORE, TO_MAKE_ROOM };
+
 static struct staged *staged_chunks(const struct commit *commit, size_t *count)
 {
     *count = commit->staged.size / sizeof(struct staged);
@@ -31,6 +33,7 @@ void commit_free(struct commit *commit)
 {
     buffer_free(&commit->staged);
     buffer_free(&commit->record);
+    spare_release(&commit->spare);
 }
 
 static replayd_status find_stream(struct commit *commit, struct table *table,
@@ -133,15 +136,26 @@ replayd_status commit_stage(struct commit *commit, struct table *table, struct s
     return status;
 }
 
-bool commit_has_chores(const struct commit *commit)
+static bool has_garbage(const struct catalog *catalog)
 {
-    for (uint32_t slot = 0; slot < commit->catalog->count; slot++) {
-        const struct table *table = commit->catalog->tables[slot];
-        if (records_are_unsaved(table) || !list_is_empty(&table->ledger.garbage) ||
-            table->pages.garbage.count > 0 || journal_is_sparse(commit->catalog, table))
+    for (uint32_t slot = 0; slot < catalog->count; slot++) {
+        const struct table *table = catalog->tables[slot];
+        if (!list_is_empty(&table->ledger.garbage) || table->pages.garbage.count > 0)
             return true;
     }
-    return commit->has_grown || commit->page_bytes > 0 || paging_is_over(commit->catalog);
+    return false;
+}
+
+bool commit_has_chores(const struct commit *commit)
+{
+    const struct catalog *catalog = commit->catalog;
+    for (uint32_t slot = 0; slot < catalog->count; slot++) {
+        const struct table *table = catalog->tables[slot];
+        if (records_are_unsaved(table) || journal_is_sparse(catalog, table))
+            return true;
+    }
+    return has_garbage(catalog) || commit->has_grown || commit->page_bytes > 0 ||
+           paging_is_over(catalog);
 }
 
 static uint64_t delete_garbage(struct transaction *writer, const struct table *table, uint64_t most)
@@ -191,16 +205,19 @@ static bool put_value(struct commit *commit, struct transaction *writer, struct 
 }
 
 /* `values` gets those that it makes. */
-static replayd_status write_all(struct commit *commit, struct list *values, replayd_error *error)
+static replayd_status write_all(struct commit *commit, enum purpose purpose, struct list *values,
+                                replayd_error *error)
 {
     struct catalog *catalog = commit->catalog;
     struct transaction reader = store_read(catalog->store);
-    for (uint32_t slot = 0; slot < catalog->count; slot++)
+    for (uint32_t slot = 0; slot < catalog->count && purpose == TO_STORE; slot++)
         journal_compact(catalog, &reader, catalog->tables[slot], &commit->staged);
     size_t count;
     struct staged *staged = staged_chunks(commit, &count);
 
     struct transaction writer = store_write(catalog->store);
+    if (purpose == TO_MAKE_ROOM)
+        transaction_stir(&writer);
     struct chores *chores = commit->chores;
     for (uint32_t slot = 0; slot < catalog->count; slot++) {
         struct table *table = catalog->tables[slot];
@@ -296,19 +313,13 @@ replayd_status commit_save_pages(struct commit *commit, replayd_error *error)
     return note_result(commit, status);
 }
 
-replayd_status commit_run(struct commit *commit, replayd_error *error)
+static replayd_status write_and_publish(struct commit *commit, enum purpose purpose,
+                                        replayd_error *error)
 {
     struct catalog *catalog = commit->catalog;
-    /* Rows go before the chunks that make their steps live. If they cannot, the rest is still worth
-     * trying: its deletions may be what makes room. */
-    replayd_status paging = commit_save_pages(commit, error);
-    if (paging != REPLAYD_OK)
-        unstage_from(commit, 0);
-    commit->has_grown |= commit->staged.size > 0;
     struct list values;
     list_init(&values);
-    replayd_status status =
-        commit->broken ? paging : note_result(commit, write_all(commit, &values, error));
+    replayd_status status = note_result(commit, write_all(commit, purpose, &values, error));
     if (status != REPLAYD_OK) {
         while (!list_is_empty(&values))
             free(LIST_POP(&values, struct value, link));
@@ -318,10 +329,34 @@ replayd_status commit_run(struct commit *commit, replayd_error *error)
     for (uint32_t slot = 0; slot < catalog->count; slot++)
         commit->broken |= !publish_table(commit, catalog->tables[slot], &commit->chores[slot]);
     buffer_clear(&commit->staged);
-    if (commit->broken)
-        return FAIL_NO_MEMORY(error);
-    if (commit->has_grown)
-        pressure_relieve(catalog);
+    return commit->broken ? FAIL_NO_MEMORY(error) : REPLAYD_OK;
+}
+
+/* After a commit that did not fit: one with no inserts, whose deletions may let a later one. */
+static replayd_status make_room(struct commit *commit, replayd_error *error)
+{
+    pressure_relieve(commit->catalog);
+    replayd_status status = write_and_publish(commit, TO_MAKE_ROOM, error);
+    if (status == REPLAYD_FULL && has_garbage(commit->catalog) && spare_release(&commit->spare))
+        status = write_and_publish(commit, TO_MAKE_ROOM, error);
+    return status;
+}
+
+replayd_status commit_run(struct commit *commit, replayd_error *error)
+{
+    spare_hold(&commit->spare, commit->catalog->folder);
+    /* Rows go before the chunks that make their steps live. */
+    replayd_status status = commit_save_pages(commit, error);
+    bool has_only_chores = status == REPLAYD_OK && commit->staged.size == 0;
+    if (status == REPLAYD_OK)
+        status = write_and_publish(commit, TO_STORE, error);
+    else
+        unstage_from(commit, 0);
+    if (status == REPLAYD_OK && (commit->has_grown || !has_only_chores))
+        pressure_relieve(commit->catalog);
     commit->has_grown = false;
-    return paging;
+    if (status == REPLAYD_OK || commit->broken)
+        return status;
+    replayd_status second = make_room(commit, error);
+    return second != REPLAYD_OK || has_only_chores ? second : status;
 }

@@ -9,6 +9,7 @@
 
 #include "server/store/paging.h"
 #include "server/store/records.h"
+#include "server/store/spare.h"
 
 struct sender {
     uint64_t session, writer;
@@ -40,10 +41,10 @@ struct commit {
     struct chores chores[CATALOG_MAX_TABLES];
     struct buffer staged; /* of struct staged */
     struct buffer record;
-    uint64_t
-        page_bytes; /* of unsaved pages that the next commit is to store, beyond those it must */
-    bool has_grown; /* the store has, since limits were last enforced */
-    bool broken;    /* the store or the index can no longer be trusted, and the server must stop */
+    struct spare spare;
+    uint64_t page_bytes; /* of unsaved pages for the next commit to store, beyond those it must */
+    bool has_grown;      /* the store has, since limits were last enforced */
+    bool broken; /* the store or the index can no longer be trusted, and the server must stop */
 };
 
 void commit_free(struct commit *commit);

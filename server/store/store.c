@@ -286,6 +286,13 @@ uint32_t transaction_delete(struct transaction *transaction, enum store_db db, s
     return store_cost(store, found.size);
 }
 
+void transaction_stir(struct transaction *transaction)
+{
+    struct store_key unused = {.number = 1};
+    transaction_reserve(transaction, DB_COUNTERS, unused, 0);
+    transaction_delete(transaction, DB_COUNTERS, unused);
+}
+
 /* LMDB tells where it put an entry only after the commit. */
 static void admit_written(struct store *store)
 {

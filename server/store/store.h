@@ -106,6 +106,9 @@ void transaction_put(struct transaction *transaction, enum store_db db, struct s
 uint32_t transaction_delete(struct transaction *transaction, enum store_db db,
                             struct store_key key);
 
+/* Makes its commit count though nothing changes. LMDB reuses freed pages only after one more. */
+void transaction_stir(struct transaction *transaction);
+
 /* Where bytes that a read transaction found lie in the file. */
 struct file_range store_range(const struct store *store, struct span found);
 

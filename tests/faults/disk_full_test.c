@@ -116,6 +116,28 @@ TEST(a_table_that_evicts_keeps_its_newest_steps_and_grows_again)
     rig_stop(&rig);
 }
 
+TEST(a_table_on_a_full_disk_can_be_cleared_and_filled_again)
+{
+    struct rig rig;
+    mount_disk(&rig);
+    replayd_table_options options = table_options(REPLAYD_UNSET);
+    options.when_full = REPLAYD_FULL_WAIT;
+    rig_start_table(&rig, options, NULL);
+    replayd_writer *writer = rig_impatient_writer(&rig);
+    insist_on_steps(writer, 0, 5999);
+    fill_disk();
+    int64_t next = 6000;
+    for (test_error.message[0] = '\0'; !strstr(test_error.message, "is full"); next++) {
+        assert_ok(try_step(writer, next));
+        replayd_writer_flush(writer, &test_error);
+    }
+    assert_ok(replayd_table_clear(rig.table, &test_error));
+    insist_on_steps(writer, next, next + 2999);
+    assert_in_range(rig_stats(&rig).items, 3000, 3100);
+    assert_ok(replayd_writer_close(writer, &test_error));
+    rig_stop(&rig);
+}
+
 TEST(a_new_store_on_a_full_disk_is_refused_with_the_cause)
 {
     struct rig rig;
@@ -135,6 +157,8 @@ int main(void)
         cmocka_unit_test_teardown(
             a_table_that_does_not_evict_waits_with_the_cause_is_sampled_and_recovers, unmount_disk),
         cmocka_unit_test_teardown(a_table_that_evicts_keeps_its_newest_steps_and_grows_again,
+                                  unmount_disk),
+        cmocka_unit_test_teardown(a_table_on_a_full_disk_can_be_cleared_and_filled_again,
                                   unmount_disk),
         cmocka_unit_test_teardown(a_new_store_on_a_full_disk_is_refused_with_the_cause,
                                   unmount_disk),
