@@ -97,7 +97,8 @@ replayd_status client_connect(replayd_client *client, const replayd_client_optio
     double seconds = options->connect_timeout_seconds;
     struct wait wait = wait_begin(client->interrupter, seconds);
     replayd_status status = REPLAYD_OK;
-    for (; client->shard_count < count && status == REPLAYD_OK; list = rest_of(list))
+    for (client->shard_count = 0; client->shard_count < count && status == REPLAYD_OK;
+         list = rest_of(list))
         status = open_shard(&client->shards[client->shard_count++], list, options,
                             count == 1 ? &wait : NULL, error);
     /* A server that is known to be there gets as long to answer as for any other call. */

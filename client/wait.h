@@ -46,7 +46,7 @@ struct bell {
 };
 
 void bell_init(struct bell *bell);
-void bell_ring(void *bell);
+void bell_ring(void *context);
 replayd_status bell_await(struct bell *bell, struct wait *wait, replayd_error *error);
 
 #endif

@@ -27,8 +27,8 @@ WIDE void store(uint8_t *to, __m256i bytes)
 WIDE __m256i repeat(const uint8_t *from, size_t period)
 {
 #define EIGHT(p, i)                                                                                \
-    (i) % (p), (i + 1) % (p), (i + 2) % (p), (i + 3) % (p), (i + 4) % (p), (i + 5) % (p),          \
-        (i + 6) % (p), (i + 7) % (p)
+    (i) % (p), ((i) + 1) % (p), ((i) + 2) % (p), ((i) + 3) % (p), ((i) + 4) % (p),                 \
+        ((i) + 5) % (p), ((i) + 6) % (p), ((i) + 7) % (p)
 #define ROW(p)                                                                                     \
     {                                                                                              \
         EIGHT(p, 0), EIGHT(p, 8), EIGHT(p, 16), EIGHT(p, 24)                                       \

@@ -65,9 +65,9 @@ static bool prepare_handshakes(struct dealer *dealer, const struct address *addr
            zmq_connect(dealer->monitor, MONITOR_ADDRESS) == 0;
 }
 
-replayd_status dealer_open(const struct address *where, struct dealer **out, replayd_error *error)
+replayd_status dealer_open(const struct address *address, struct dealer **out, replayd_error *error)
 {
-    const char *address = address_for_socket(where);
+    const char *endpoint = address_for_socket(address);
     keep_reply_memory();
     struct dealer *dealer = calloc(1, sizeof *dealer);
     if (!dealer || !(dealer->context = zmq_ctx_new()) ||
@@ -82,12 +82,12 @@ replayd_status dealer_open(const struct address *where, struct dealer **out, rep
     set_option(dealer, ZMQ_LINGER, 50);
     set_option(dealer, ZMQ_RECONNECT_IVL, 10);
     set_option(dealer, ZMQ_RECONNECT_IVL_MAX, 200);
-    set_option(dealer, ZMQ_IPV6, strchr(address, '[') != NULL);
+    set_option(dealer, ZMQ_IPV6, strchr(endpoint, '[') != NULL);
     int64_t most = 2 * STEP_MAX_BYTES;
     zmq_setsockopt(dealer->socket, ZMQ_MAXMSGSIZE, &most, sizeof most);
-    if ((!where->ipc[0] && !prepare_handshakes(dealer, where)) ||
-        zmq_connect(dealer->socket, address) != 0) {
-        error_format(error, "cannot connect to \"%s\": %s", address, zmq_strerror(errno));
+    if ((!address->ipc[0] && !prepare_handshakes(dealer, address)) ||
+        zmq_connect(dealer->socket, endpoint) != 0) {
+        error_format(error, "cannot connect to \"%s\": %s", endpoint, zmq_strerror(errno));
         dealer_close(dealer);
         return REPLAYD_INVALID;
     }

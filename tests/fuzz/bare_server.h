@@ -14,7 +14,7 @@ enum { CODE_SESSION = 1, CODE_SHARES_COMMIT = 2 /* with the next request */ };
 void bare_server_open(void);
 
 /* Returns the reply, which lasts until the next call; an empty one if it shares a commit. */
-struct record bare_server_serve(struct record request);
+struct record bare_server_serve(struct record asked);
 
 /* Restarts it first, since a store must open again whatever it has accepted. */
 void bare_server_close(void);
