@@ -76,9 +76,11 @@ def test_a_learner_and_a_moving_writer_go_on_without_a_shard_and_log_it(
     assert client.shards() == {servers[0].endpoint: False, servers[1].endpoint: True}
     with pickle.loads(pickle.dumps(client)) as late:
         assert late.table("train").stats()["shards_down"] == 1
-    with replayd.connect(client.endpoint, timeout=0.5) as impatient:
-        with pytest.raises(TimeoutError, match=r"waiting for every shard.*shard,0"):
-            impatient.table("new")
+    with (
+        replayd.connect(client.endpoint, timeout=0.5) as impatient,
+        pytest.raises(TimeoutError, match=r"waiting for every shard.*shard,0"),
+    ):
+        impatient.table("new")
 
     with replayd.Server(tmp_path / "shard,0", ram_gb=0.25):
         wait_until(lambda: next(sampler) and "is back" in caplog.text)

@@ -53,7 +53,7 @@ class Table(Resource):
 
     @property
     def options(self) -> dict[str, Any]:
-        """What it was made or configured with, apart from `fields`, as keywords of `Client.table`."""
+        """What it was made or configured with, but for `fields`, as keywords of `Client.table`."""
         return _settings.keywords(_native.table_describe(self._handle()))
 
     def writer(
