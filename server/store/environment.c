@@ -272,6 +272,10 @@ replayd_status store_open(const struct folder *folder, const struct budget *budg
         status = open_dbs(store, use == STORE_TO_FILL, error);
     if (status == REPLAYD_OK)
         status = govern(store, error);
+    if (status == REPLAYD_OK && (use == STORE_TO_SERVE || use == STORE_TO_CHECK))
+        status = map_faults_search(store, use == STORE_TO_CHECK, error);
+    if (use != STORE_TO_COPY) /* which saves what it can from any tree */
+        map_faults_trust_tree();
     if (status != REPLAYD_OK) {
         store_close(store);
         *out = NULL;

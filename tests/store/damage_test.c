@@ -212,6 +212,96 @@ TEST(a_table_that_has_lost_both_definitions_is_not_taken_for_garbage)
     free_victim(&victim);
 }
 
+/* Places in LMDB's file: in either of its two headers, and in any other page. */
+enum { PAGE_SIZE_AT = 40, FREE_ROOT_AT = 80, COMMIT_AT = 144 };
+enum { OFFSETS_END_AT = 12, NODES_START_AT = 14, PAGE_HEAD_BYTES = 16 };
+
+static uint64_t number_at(const struct victim *victim, uint64_t offset, size_t size)
+{
+    uint64_t number = 0;
+    memcpy(&number, victim->pristine.data + offset, size);
+    return number;
+}
+
+static uint64_t newest_header(const struct victim *victim)
+{
+    uint64_t second = number_at(victim, PAGE_SIZE_AT, 4);
+    return number_at(victim, COMMIT_AT, 8) < number_at(victim, second + COMMIT_AT, 8) ? second : 0;
+}
+
+static void assert_flip_is_refused(struct victim *victim, uint64_t offset, unsigned bit)
+{
+    heal(victim);
+    file_flip(victim->file, offset, bit);
+    struct buffer flipped = file_read(victim->file);
+    assert_int_equal(test_server_job(&victim->rig.server, "--check"), 1);
+    assert_refused(&victim->rig.server, "damaged", NULL);
+    assert_file_is(victim->file, buffer_span(&flipped));
+    buffer_free(&flipped);
+}
+
+TEST(a_damaged_list_of_free_pages_is_never_used_and_a_snapshot_saves_every_step)
+{
+    static struct victim victim;
+    make_victim(&victim, false);
+    uint64_t page = number_at(&victim, newest_header(&victim) + FREE_ROOT_AT, 8) *
+                    number_at(&victim, PAGE_SIZE_AT, 4);
+    uint64_t last_offset = page + number_at(&victim, page + OFFSETS_END_AT, 2) - 2;
+    /* After the node's head, its key and the list's length. */
+    uint64_t first_free = page + number_at(&victim, last_offset, 2) + 24;
+    for (unsigned byte = 2; byte < 8; byte++)
+        assert_flip_is_refused(&victim, first_free + byte, byte);
+
+    int64_t count;
+    uint64_t in_use =
+        entries_of(&victim, DB_VALUES, &count)->range.offset / number_at(&victim, PAGE_SIZE_AT, 4);
+    memcpy(victim.pristine.data + first_free, &in_use, sizeof in_use);
+    heal(&victim);
+    assert_refused(&victim.rig.server, "damaged in LMDB's tree", NULL);
+    const char *folder = test_folder();
+    assert_int_equal(test_server_job(&victim.rig.server, "--snapshot", folder), 0);
+    victim.rig.server.dir = NULL;
+    rig_start_table(&victim.rig, victim.options, "--restore", folder);
+    check_fates(&victim);
+    rig_stop(&victim.rig);
+    free_victim(&victim);
+}
+
+TEST(damage_to_the_tree_is_refused_and_is_no_crash)
+{
+    static struct victim victim;
+    make_victim(&victim, false);
+    int64_t count;
+    uint64_t page_bytes = number_at(&victim, PAGE_SIZE_AT, 4);
+    uint64_t entry = entries_of(&victim, DB_STREAMS, &count)->range.offset;
+    uint64_t leaf = entry / page_bytes * page_bytes;
+    assert_flip_is_refused(&victim, leaf, 0);
+    assert_flip_is_refused(&victim, leaf + NODES_START_AT, 4);
+    assert_flip_is_refused(&victim, leaf + PAGE_HEAD_BYTES + 1, 7);
+    for (uint64_t before = 13; before <= 20; before++) /* the node's head, which its key follows */
+        assert_flip_is_refused(&victim, entry - before, 2);
+    assert_flip_is_refused(&victim, PAGE_SIZE_AT + 1, (unsigned)__builtin_ctzll(page_bytes) - 8);
+    /* The older header must not pass for the newer, and undo a commit. */
+    for (unsigned bit = 2; bit < 8; bit++)
+        assert_flip_is_refused(&victim, page_bytes - newest_header(&victim) + COMMIT_AT, bit);
+    free_victim(&victim);
+}
+
+TEST(check_finds_a_flip_in_the_head_of_a_large_entry)
+{
+    static struct victim victim;
+    make_victim(&victim, false);
+    int64_t count;
+    uint64_t entry = entries_of(&victim, DB_VALUES, &count)->range.offset;
+    static const uint64_t number_kind_and_length[] = {0, 10, 13};
+    for (size_t i = 0; i < COUNT_OF(number_kind_and_length); i++) {
+        heal(&victim);
+        file_flip(victim.file, entry - PAGE_HEAD_BYTES + number_kind_and_length[i], 0);
+        assert_refused(&victim.rig.server, "damaged in LMDB's tree", "--check");
+    }
+    free_victim(&victim);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -220,6 +310,10 @@ int main(void)
         cmocka_unit_test(check_finds_a_single_flip_in_any_entry),
         cmocka_unit_test(damage_under_a_running_server_is_counted_until_it_is_evicted),
         cmocka_unit_test(a_table_that_has_lost_both_definitions_is_not_taken_for_garbage),
+        cmocka_unit_test(
+            a_damaged_list_of_free_pages_is_never_used_and_a_snapshot_saves_every_step),
+        cmocka_unit_test(damage_to_the_tree_is_refused_and_is_no_crash),
+        cmocka_unit_test(check_finds_a_flip_in_the_head_of_a_large_entry),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
