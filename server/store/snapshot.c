@@ -1,5 +1,6 @@
 #include "server/store/snapshot.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -7,16 +8,18 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/random.h"
 #include "base/text.h"
 #include "proto/block.h"
 #include "proto/schema.h"
 #include "server/log.h"
-#include "server/store/store.h"
+#include "server/store/records.h"
 
 #define NAME "replayd.snapshot"
-#define DRAFT_NAME NAME ".partial"
+#define DRAFT_PREFIX NAME ".partial"
 #define MAGIC "replayd snapshot"
 #define CACHED_BYTES (32 * MB) /* of the file, since a job's page cache counts against it */
+#define ENTRY_MAX_BYTES (2 * STEP_MAX_BYTES) /* none is larger than a request, but by damage */
 
 enum { END_MARK = 255, ENTRY_HEAD_BYTES = 29 };
 
@@ -109,10 +112,22 @@ static void put_entry_head(struct buffer *out, uint8_t db, struct store_key key,
     put_u32(out, (uint32_t)size);
 }
 
+/* Damage that costs some steps is copied as it is. This would cost all, and the last snapshot. */
+static bool bars_restoring(struct snapshot *snapshot, struct store_key key, struct span entry)
+{
+    if (snapshot->db != DB_TABLES || !record_open(key, entry).failed)
+        return entry.size > ENTRY_MAX_BYTES;
+    key.number ^= 1;
+    struct span other_copy = transaction_load(&snapshot->reader, DB_TABLES, key);
+    return !other_copy.failed && record_open(key, other_copy).failed;
+}
+
 static replayd_status write_entry(void *context, struct store_key key, struct span entry,
                                   replayd_error *error)
 {
     struct snapshot *snapshot = context;
+    if (bars_restoring(snapshot, key, entry))
+        return FAIL(error, REPLAYD_CORRUPT, "the store is so damaged that no copy could be served");
     entry = transaction_fetch(&snapshot->reader, entry, &snapshot->copy);
     put_entry_head(&snapshot->head, (uint8_t)snapshot->db, key, entry.size);
     replayd_status status = transaction_status(&snapshot->reader, error);
@@ -135,23 +150,37 @@ static replayd_status write_all(struct snapshot *snapshot, struct store *store,
     return status == REPLAYD_OK ? write_head(snapshot, error) : status;
 }
 
+static void discard_drafts(const struct folder *folder)
+{
+    DIR *files = opendir(folder->path);
+    if (!files)
+        return;
+    for (const struct dirent *file; (file = readdir(files));)
+        if (strncmp(file->d_name, DRAFT_PREFIX, strlen(DRAFT_PREFIX)) == 0)
+            unlinkat(folder->descriptor, file->d_name, 0);
+    closedir(files);
+}
+
 static replayd_status write_snapshot(struct snapshot *snapshot, struct store *store,
                                      replayd_error *error)
 {
     int folder = snapshot->folder.descriptor;
-    /* Some shared filesystems have no locks, and are worth writing to all the same. */
     if (folder_lock(&snapshot->folder, NULL) == REPLAYD_EXISTS)
         return FAIL(error, REPLAYD_EXISTS, "\"%s\" is in use by another snapshot, or by a server",
                     snapshot->folder.path);
-    unlinkat(folder, DRAFT_NAME, 0);
-    replayd_status status = open_file(snapshot, DRAFT_NAME, true, error);
+    /* On a shared filesystem that lock may not reach other machines. With a name of its own, a
+     * snapshot that is overtaken fails, and cannot put the other's unfinished draft in place. */
+    discard_drafts(&snapshot->folder);
+    char draft[sizeof DRAFT_PREFIX + 17];
+    snprintf(draft, sizeof draft, DRAFT_PREFIX "-%016" PRIx64, random_entropy());
+    replayd_status status = open_file(snapshot, draft, true, error);
     if (status == REPLAYD_OK)
         status = write_all(snapshot, store, error);
     if (status == REPLAYD_OK &&
-        (!sync_file(snapshot) || renameat(folder, DRAFT_NAME, folder, NAME) != 0))
+        (!sync_file(snapshot) || renameat(folder, draft, folder, NAME) != 0))
         status = fail_file(snapshot, error);
     if (status != REPLAYD_OK)
-        unlinkat(folder, DRAFT_NAME, 0);
+        unlinkat(folder, draft, 0);
     fsync(folder);
     return status;
 }
@@ -178,8 +207,7 @@ replayd_status snapshot_take(const struct folder *folder, const struct budget *b
 static struct span read_part(struct snapshot *snapshot, size_t size)
 {
     buffer_clear(&snapshot->copy);
-    /* No entry is larger than a request: a larger size is damage, and must not be allocated. */
-    uint8_t *room = size <= 2 * STEP_MAX_BYTES ? buffer_extend(&snapshot->copy, size) : NULL;
+    uint8_t *room = size <= ENTRY_MAX_BYTES ? buffer_extend(&snapshot->copy, size) : NULL;
     if (!room || fread(room, 1, size, snapshot->file) != size)
         return (struct span){.failed = true};
     advance(snapshot, buffer_span(&snapshot->copy));

@@ -1,4 +1,5 @@
 /* Snapshots of live stores, restoring them elsewhere, and what an interruption leaves. */
+#include <glob.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
@@ -12,6 +13,14 @@
 static int take_snapshot(const struct rig *rig, const char *folder)
 {
     return test_server_job(&(struct test_server){rig->server.dir}, "--snapshot", folder);
+}
+
+static bool has_draft(const char *folder)
+{
+    glob_t drafts;
+    bool found = glob(path_in(folder, NAME ".partial*").text, 0, NULL, &drafts) == 0;
+    globfree(&drafts);
+    return found;
 }
 
 TEST(a_restored_store_has_the_steps_ids_rewrites_priorities_and_counters)
@@ -112,15 +121,36 @@ TEST(a_snapshot_that_is_cut_short_leaves_the_last_good_one)
     assert_int_equal(status, 1);
     assert_contains(test_server_log(&rig.server), "no snapshot was taken");
     assert_file_is(path_in(folder, NAME), buffer_span(&good));
-    assert_false(file_exists(path_in(folder, NAME ".partial")));
+    assert_false(has_draft(folder));
 
-    file_write(path_in(folder, NAME ".partial"), span_of(good.data, 99)); /* as a kill leaves it */
+    file_write(path_in(folder, NAME ".partial-1"), span_of(good.data, 99)); /* left by a kill */
     assert_int_equal(take_snapshot(&rig, folder), 0);
+    assert_false(has_draft(folder));
     struct rig elsewhere = {0};
     rig_start(&elsewhere, REPLAYD_UNSET, "--restore", folder);
     assert_int_equal(rig_stats(&elsewhere).items, 1000);
     rig_stop(&elsewhere);
     buffer_free(&good);
+}
+
+TEST(a_store_that_could_not_be_served_leaves_the_last_good_snapshot)
+{
+    struct rig rig = {0};
+    rig_start(&rig, REPLAYD_UNSET, NULL);
+    rig_write_stream(&rig, 1, 10);
+    rig_stop(&rig);
+    const char *folder = test_folder();
+    struct path file = path_in(rig.server.dir, FOLDER_DATA_NAME);
+    struct buffer entries = store_entries(rig.server.dir);
+    const struct entry *definitions = (const struct entry *)entries.data + 1;
+    file_flip(file, definitions[0].range.offset, 0);
+    assert_int_equal(take_snapshot(&rig, folder), 0);
+    struct buffer good = file_read(path_in(folder, NAME));
+    file_flip(file, definitions[1].range.offset, 0);
+    assert_refused(&rig.server, "no copy could be served", "--snapshot", folder);
+    assert_file_is(path_in(folder, NAME), buffer_span(&good));
+    buffer_free(&good);
+    buffer_free(&entries);
 }
 
 TEST(a_snapshot_that_is_not_whole_restores_nothing)
@@ -194,6 +224,7 @@ int main(void)
         cmocka_unit_test(a_restored_store_has_the_steps_ids_rewrites_priorities_and_counters),
         cmocka_unit_test(a_snapshot_taken_under_inserts_and_evictions_is_one_moment_of_the_store),
         cmocka_unit_test(a_snapshot_that_is_cut_short_leaves_the_last_good_one),
+        cmocka_unit_test(a_store_that_could_not_be_served_leaves_the_last_good_snapshot),
         cmocka_unit_test(a_snapshot_that_is_not_whole_restores_nothing),
         cmocka_unit_test(a_store_that_exists_is_never_replaced_by_a_snapshot),
         cmocka_unit_test(writers_wait_rather_than_let_a_slow_snapshot_outgrow_the_disk_budget),
