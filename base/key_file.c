@@ -18,6 +18,18 @@ static const struct side {
     [KEY_OF_CLIENT] = {"client.key", "client-secret", "server-public"},
 };
 
+/* Each five digits stand for 32 bits, and can spell a number that is too large for them. */
+static bool is_key(const char *text)
+{
+    static const char digits[] = Z85_DIGITS;
+    if (strlen(text) != KEY_TEXT_BYTES || strspn(text, digits) != KEY_TEXT_BYTES)
+        return false;
+    uint64_t group = 0;
+    for (size_t i = 0; i < KEY_TEXT_BYTES && group <= UINT32_MAX; i++)
+        group = (i % 5 ? group * 85 : 0) + (uint64_t)(strchr(digits, text[i]) - digits);
+    return group <= UINT32_MAX;
+}
+
 /* The message never quotes the line, which may be a secret. */
 static replayd_status read_line(struct key_file *keys, const char *line, enum key_owner owner,
                                 replayd_error *error)
@@ -31,8 +43,7 @@ static replayd_status read_line(struct key_file *keys, const char *line, enum ke
         return FAIL(error, REPLAYD_INVALID, "this is a %s, and the %s is needed", other->file,
                     side->file);
     bool is_secret = strcmp(label, side->secret) == 0;
-    if (words != 2 || (!is_secret && strcmp(label, side->peer) != 0) ||
-        strlen(text) != KEY_TEXT_BYTES || strspn(text, Z85_DIGITS) != KEY_TEXT_BYTES)
+    if (words != 2 || (!is_secret && strcmp(label, side->peer) != 0) || !is_key(text))
         return FAIL(error, REPLAYD_INVALID, "expected %s or %s, then a key of %d characters",
                     side->secret, side->peer, KEY_TEXT_BYTES);
     if (is_secret ? keys->secret.text[0] : keys->peer_count == KEY_FILE_MAX_PEERS)

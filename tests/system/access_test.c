@@ -136,6 +136,9 @@ TEST(a_server_does_not_start_on_doubtful_keys)
     write_text(keys.server, "w", "server-secret ", secret, "x\n");
     assert_refused(&server, "line 1: expected", "--key-file", keys.server);
     assert_null(strstr(server.log, secret.text));
+    secret.text[35] = '#';
+    write_text(keys.server, "w", "server-secret ", secret, "\n");
+    assert_refused(&server, "line 1: expected", "--key-file", keys.server);
 }
 
 int main(void)
