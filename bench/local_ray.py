@@ -24,6 +24,8 @@ def isolated() -> Iterator[None]:
             "RAY_TMPDIR": folder,  # where `ray.init` looks for a cluster to join
             "RAY_enable_worker_prestart": "0",
             "RAY_prestart_worker_first_driver": "0",
+            "RAY_enable_metrics_collection": "0",
+            "RAY_worker_niceness": "0",  # or any other load starves them
             "RAY_USAGE_STATS_ENABLED": "0",
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, it means loopback
         }

@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import ray
+from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 import local_ray
 import replayd
@@ -207,11 +208,24 @@ def test_a_shard_killed_under_load_comes_back_with_every_flushed_step(
         assert [episode["k"].tolist() for episode in table.episodes()] == [expected] * STREAMS
 
 
-def test_closing_stops_the_servers_and_the_next_run_finds_the_steps(cluster, tmp_path):
-    with Shards(tmp_path, ram_gb=RAM_GB, nodes=[NODES[1]]) as first, first.connect() as client:
-        fill(client.table("kept"))
-        pid = local_ray.server_pid(tmp_path)
-    assert not Path(f"/proc/{pid}").exists()
+def test_a_run_in_a_placement_group_stops_its_servers_and_the_next_finds_its_steps(
+    cluster, tmp_path
+):
+    group = ray.util.placement_group([{"CPU": 1}])  # as a Tune trial has
+
+    @ray.remote(
+        scheduling_strategy=PlacementGroupSchedulingStrategy(
+            group, placement_group_capture_child_tasks=True
+        )
+    )
+    def run():
+        with Shards(tmp_path, ram_gb=RAM_GB, nodes=[NODES[1]]) as shards:
+            with shards.connect() as client, client.table("kept").writer() as writer:
+                writer.extend({"k": range(100)})
+            return shards
+
+    first = ray.get(run.remote())
+    ray.util.remove_placement_group(group)
 
     [node] = [node["NodeID"] for node in ray.nodes() if node["NodeManagerAddress"] == NODES[1]]
     port = int(first.endpoints[0].rpartition(":")[2])
@@ -219,6 +233,8 @@ def test_closing_stops_the_servers_and_the_next_run_finds_the_steps(cluster, tmp
         assert second.endpoints == first.endpoints
         with second.connect() as client:
             assert len(client.table("kept")) == 100
+        pid = local_ray.server_pid(tmp_path)
+    assert not Path(f"/proc/{pid}").exists()
 
 
 @pytest.mark.parametrize(
@@ -228,6 +244,7 @@ def test_closing_stops_the_servers_and_the_next_run_finds_the_steps(cluster, tmp
         ({"nodes": NODES[0]}, replayd.InvalidError, "must be a list"),
         ({"nodes": []}, replayd.InvalidError, "nodes is empty"),
         ({"ram_gb": 5}, replayd.InvalidError, "Ray has 4 GB of memory to give on 127.0.0.1"),
+        ({"cpus": 3}, replayd.InvalidError, "Ray has 2 CPUs to give on 127.0.0.1"),
         ({"port": 0}, replayd.InvalidError, "another after each restart"),
         ({"ram_gb": 4, "timeout": 1}, replayd.TimedOutError, "no shard on 127.0.0.1; `ray status`"),
         (

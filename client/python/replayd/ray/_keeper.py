@@ -10,10 +10,7 @@ import os
 import random
 import socket
 import threading
-import time
 from dataclasses import dataclass
-
-import ray
 
 from replayd import Error, Server, UnavailableError
 from replayd.ray._keys import KeyPath
@@ -59,23 +56,17 @@ def free_port(address: str) -> int:
 
 
 class Keeper:
+    """Tries until the server starts, since the last one may still hold the store and the port."""
+
     def __init__(self, plan: Plan) -> None:
-        # Ray never again restarts an actor whose constructor has raised.
-        self._failure: Error | None = None
+        self._plan = plan
         self._server: Server | None = None
         self._stopping = threading.Event()
-        if ray.get_runtime_context().was_current_actor_reconstructed:
-            self._server = _start_when_possible(plan)
-        else:
-            try:
-                self._server = plan.start()
-            except Error as error:
-                self._failure = error
-                return
-        threading.Thread(target=self._die_with, args=[self._server.pid], daemon=True).start()
+        self._failure = self._start()  # Ray never restarts an actor whose constructor has raised
+        threading.Thread(target=self._keep, daemon=True).start()
 
     def failure(self) -> Error | None:
-        """Why the server did not start, if it did not."""
+        """Why the server did not start at the first try, if it did not."""
         return self._failure
 
     def stop(self) -> None:
@@ -83,21 +74,24 @@ class Keeper:
         if self._server is not None:
             self._server.close()
 
-    def _die_with(self, pid: int) -> None:
+    def _start(self) -> Error | None:
+        try:
+            self._server = self._plan.start()
+        except Error as error:
+            return error
+        except OSError as error:  # such as no memory for another process
+            return UnavailableError(f"the server did not start: {error}")
+        return None
+
+    def _keep(self) -> None:
+        logged = None
+        while self._server is None:
+            if self._stopping.wait(_RETRY_SECONDS):
+                return
+            if (failure := self._start()) and str(failure) != logged:
+                logged = str(failure)
+                _log.warning("shard %s: %s; trying again each second", self._plan.endpoint, logged)
         with contextlib.suppress(ChildProcessError):  # the Server has reaped it already
-            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOWAIT)
+            os.waitid(os.P_PID, self._server.pid, os.WEXITED | os.WNOWAIT)
         if not self._stopping.is_set():
             os._exit(1)  # `exit_actor` would tell Ray that no restart is wanted
-
-
-def _start_when_possible(plan: Plan) -> Server:
-    """The last actor's server may still hold the store and the port, waiting for its writers."""
-    last_cause = None
-    while True:
-        try:
-            return plan.start()
-        except Error as error:
-            if str(error) != last_cause:
-                _log.warning("shard %s: %s; trying again each second", plan.endpoint, error)
-            last_cause = str(error)
-        time.sleep(_RETRY_SECONDS)

@@ -10,7 +10,7 @@ from replayd import keygen
 
 
 class KeyPath(bytes):
-    """The path of a key in this process's memory. Its pickle holds the key instead."""
+    """The path of a nameless file that this process holds a key in. Its pickle holds the key."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _hold, (Path(os.fsdecode(self)).read_bytes(),)
@@ -25,8 +25,8 @@ def generate() -> tuple[KeyPath, KeyPath]:
 
 @functools.cache
 def _hold(key: bytes) -> KeyPath:
-    descriptor = os.memfd_create("replayd key")
-    os.fchmod(descriptor, 0o600)
-    os.write(descriptor, key)
+    with tempfile.TemporaryFile() as file:  # many builds of Python lack `os.memfd_create`
+        file.write(key)
+        descriptor = os.dup(file.fileno())
     # Not /proc/self, so that the user's other processes on this node can read it too.
     return KeyPath(b"/proc/%d/fd/%d" % (os.getpid(), descriptor))

@@ -47,7 +47,7 @@ class Shards:
         deadline = time.monotonic() + _arguments.seconds("timeout", timeout)
         ram_gb, cpus = _arguments.number("ram_gb", ram_gb), _arguments.number("cpus", cpus)
         folder = os.path.abspath(dir)  # a worker's own folder may be one that Ray deletes
-        addresses = _nodes.choose(nodes, ram_gb)
+        addresses = _nodes.choose(nodes, ram_gb, cpus)
         ports = _ports(addresses, port, deadline)
         self._endpoints = tuple(_endpoint(address, ports[address]) for address in addresses)
         server_key, self._client_key = _keys.generate()
@@ -60,7 +60,7 @@ class Shards:
             for address, endpoint in zip(addresses, self._endpoints, strict=True):
                 store = folder.replace("{node}", address)
                 plan = _keeper.Plan(endpoint, store, ram_gb, disk_gb, server_key)
-                keepers.append(keeper.options(resources=_nodes.pin(address)).remote(plan))
+                keepers.append(keeper.options(**_nodes.pin(address)).remote(plan))
             _await_ready(dict(zip(addresses, keepers, strict=True)), deadline)
         except BaseException:
             for each in _keepers.pop(self):
@@ -113,9 +113,7 @@ def _ports(addresses: list[str], port: int | None, deadline: float) -> dict[str,
     """Settled before the servers start, since a restart repeats only an actor's arguments."""
     if port is None:
         search = ray.remote(num_cpus=0)(_keeper.free_port)
-        calls = {
-            each: search.options(resources=_nodes.pin(each)).remote(each) for each in addresses
-        }
+        calls = {each: search.options(**_nodes.pin(each)).remote(each) for each in addresses}
         return _results(calls, deadline)
     if _arguments.whole("port", port, 65535) == 0:
         raise InvalidError(
