@@ -4,6 +4,7 @@
 import argparse
 import contextlib
 import itertools
+import math
 import os
 import statistics
 import tempfile
@@ -26,15 +27,16 @@ NODES = ["127.0.0.1", "127.0.0.2", "127.0.0.3"]
 
 DELAY_SECONDS = 0.002  # each way
 DELAY_STEPS = 4_000  # on each shard
-PREFETCHES = [0, 2, 8]
-ROUNDS = 3
-ROUND_SECONDS = 1.0
+DEFAULT_PREFETCH = 2
+PREFETCHED_ROUND_TRIPS = 3  # as docs/shards.md advises
+ROUNDS = 5
+ROUND_SECONDS = 0.8
 
 COST_RAM_GB = 0.125
 COST_STEPS = 120_000  # more than that holds, as a large run's are
-COST_BATCHES = 400
+COST_BATCHES = 2_000
 COST_ACTORS = 50
-COST_ACTOR_SECONDS = 5
+COST_ACTOR_SECONDS = 10
 ACTOR_STEPS_PER_SECOND = 100
 
 PROJECTED_STEPS = 1e10
@@ -42,6 +44,9 @@ PROJECTED_ACTORS = 1_000
 PROJECTED_BATCHES_PER_SECOND = 1_000
 INDEX_SHARE_OF_RAM = 1 / 4
 STEPS_SHARE_OF_DISK = 0.84
+RAM_BYTES_PER_CONNECTION = 4 * 128 * 1024  # they get a quarter of the budget
+SHARD_DISK_GB = 2_000
+SHARD_GBITS = 10
 
 
 @contextlib.contextmanager
@@ -55,40 +60,51 @@ def start_shards(nodes: list[str], ram_gb: float) -> Iterator[tuple["Shards", Pa
         yield shards, Path(folder)
 
 
+def compare_delays(
+    shape: str,
+    sample: Callable[[replayd.Table, int], replayd.Sampler],
+    direct: replayd.Table,
+    linked: replayd.Table,
+    link: slow_link.Link,
+) -> None:
+    def rate(sampler: replayd.Sampler, delay_seconds: float) -> float:
+        link.delay_seconds.value = delay_seconds
+        batches_per_second(sampler, ROUND_SECONDS / 4)  # uses up what was prefetched
+        return batches_per_second(sampler, ROUND_SECONDS)
+
+    with sample(direct, DEFAULT_PREFETCH) as sampler:
+        unproxied = statistics.median(rate(sampler, 0) for _ in range(ROUNDS))
+    advised = math.ceil(PREFETCHED_ROUND_TRIPS * unproxied * 2 * DELAY_SECONDS)
+    report(f"{shape}, with no proxy: batches/s", f"{unproxied:,.0f}")
+    for prefetch in sorted({0, DEFAULT_PREFETCH, advised}):
+        with sample(linked, prefetch) as sampler:
+            # In turns, so that a change in the machine's load falls on both.
+            rounds = [(rate(sampler, 0), rate(sampler, DELAY_SECONDS)) for _ in range(ROUNDS)]
+        near, far = map(statistics.median, zip(*rounds, strict=True))
+        target = "0.80 or more" if prefetch >= advised else ""
+        report(f"  prefetch={prefetch}: {far:,.0f} over {near:,.0f}", f"{far / near:.2f}", target)
+
+
 def measure_delay(episodes: list[Episode]) -> None:
-    with start_shards(NODES, ram_gb=1) as (shards, _), slow_link.before(shards.endpoints) as link:
-        for endpoint in shards.endpoints:
-            with replayd.connect(endpoint, key_file=shards.key_file) as client:
-                write(
-                    client.table("bench").writer(compression="best"), repeat(episodes, DELAY_STEPS)
-                )
-
-        def rate(sampler: replayd.Sampler, delay_seconds: float) -> float:
-            link.delay_seconds.value = delay_seconds
-            batches_per_second(sampler, ROUND_SECONDS / 4)  # uses up what was prefetched
-            return batches_per_second(sampler, ROUND_SECONDS)
-
-        with replayd.connect(link.endpoints, key_file=shards.key_file, timeout=30) as client:
-            table = client.table("bench")
-            samplers = {
-                f"{shape}, prefetch={prefetch}": sampler
-                for prefetch in PREFETCHES
-                for shape, sampler in [
-                    ("16x65 windows", table.windows(16, 65, prefetch=prefetch)),
-                    (
-                        "32 transitions",
-                        table.transitions(32, observation="image", prefetch=prefetch),
-                    ),
-                ]
-            }
-            print(f"batches/s from {len(NODES)} shards, with no delay and with 2 ms each way:")
-            for name, sampler in sorted(samplers.items()):
-                # In turns, so that a change in the machine's load falls on both.
-                rounds = [(rate(sampler, 0), rate(sampler, DELAY_SECONDS)) for _ in range(ROUNDS)]
-                near, far = map(statistics.median, zip(*rounds, strict=True))
-                target = "" if name.endswith("=0") else "0.80 or more"
-                report(f"{name}: {near:,.0f} and {far:,.0f}", f"{far / near:.2f}", target)
-                sampler.close()
+    shapes: dict[str, Callable[[replayd.Table, int], replayd.Sampler]] = {
+        "16x65 windows": lambda table, ahead: table.windows(16, 65, prefetch=ahead),
+        "32 transitions": lambda table, ahead: table.transitions(
+            32, observation="image", prefetch=ahead
+        ),
+    }
+    with (
+        start_shards(NODES, ram_gb=1) as (shards, _),
+        slow_link.before(shards.endpoints) as link,
+        shards.connect() as direct,
+        replayd.connect(link.endpoints, key_file=shards.key_file, timeout=30) as linked,
+    ):
+        table = direct.table("bench")
+        for _shard in NODES:  # each stream goes to the next
+            write(table.writer(compression="best"), repeat(episodes, DELAY_STEPS))
+        delay = f"{DELAY_SECONDS * 1000:g} ms"
+        print(f"batches/s from {len(NODES)} shards with {delay} each way, over those with none:")
+        for shape, sample in shapes.items():
+            compare_delays(shape, sample, table, linked.table(table.name), link)
 
 
 @dataclass
@@ -174,20 +190,26 @@ def print_costs(step: Cost, batch: Cost, stored_bytes: float, index_bytes: float
 
 def print_projection(step: Cost, batch: Cost, stored_bytes: float, index_bytes: float) -> None:
     steps, batches = PROJECTED_ACTORS * ACTOR_STEPS_PER_SECOND, PROJECTED_BATCHES_PER_SECOND
-    print("\nprojected, for one core of one shard:")
+    disk_gb = PROJECTED_STEPS * stored_bytes / STEPS_SHARE_OF_DISK / GB
+    cores = steps * step.server_seconds + batches * batch.server_seconds
+    gbits_in, gbits_out = steps * step.link_bytes * 8e-9, batches * batch.link_bytes * 8e-9
+    shards = math.ceil(max(disk_gb / SHARD_DISK_GB, cores, max(gbits_in, gbits_out) / SHARD_GBITS))
+    index_gb = PROJECTED_STEPS * index_bytes / INDEX_SHARE_OF_RAM / GB
+    ram_gb = max(index_gb / shards, PROJECTED_ACTORS * RAM_BYTES_PER_CONNECTION / GB)
+
+    print("\nprojected, for one shard with one core:")
     report("steps/s", f"{1 / step.server_seconds:,.0f}")
     report("or 16x65 batches/s", f"{1 / batch.server_seconds:,.0f}")
-    print(f"projected, for {PROJECTED_STEPS:,.0f} steps, {steps:,} steps/s, {batches:,} batches/s:")
-    for name, figure in {
-        "--disk-gb, in all": PROJECTED_STEPS * stored_bytes / STEPS_SHARE_OF_DISK / GB,
-        "--ram-gb, in all": PROJECTED_STEPS * index_bytes / INDEX_SHARE_OF_RAM / GB,
-        "servers' cores for inserts": steps * step.server_seconds,
-        "servers' cores for batches": batches * batch.server_seconds,
-        "Gbit/s from actors": steps * step.link_bytes * 8e-9,
-        "Gbit/s to learners": batches * batch.link_bytes * 8e-9,
-        "GB/s read from disks, with nothing cached": batches * batch.link_bytes / GB,
-    }.items():
-        report(name, f"{figure:,.1f}")
+    print(f"\nprojected, for {PROJECTED_STEPS:,.0f} steps and {PROJECTED_ACTORS:,} actors,")
+    print(f"at {steps:,} steps/s and {batches:,} batches/s:")
+    report("GB of disk", f"{disk_gb:,.0f}")
+    report("GB/s read from the disks, at least", f"{batches * batch.link_bytes / GB:.1f}")
+    report("Gbit/s from the actors", f"{gbits_in:.1f}")
+    report("Gbit/s to the learners", f"{gbits_out:.1f}")
+    report("the servers' cores", f"{cores:.1f}")
+    report("the learners' cores", f"{batches * batch.client_seconds:.1f}")
+    report(f"shards of one core, {SHARD_DISK_GB:,} GB and {SHARD_GBITS} Gbit/s", f"{shards}")
+    report("--ram-gb of each, at least", f"{ram_gb:.1f}")
 
 
 def main() -> None:
