@@ -40,9 +40,9 @@ typedef enum replayd_status {
     REPLAYD_TIMEOUT = 2,     /* the wait ran out; the call may be repeated */
     REPLAYD_INTERRUPTED = 3, /* the client's `interrupted` callback ended the wait */
     REPLAYD_UNAVAILABLE = 4, /* no server, or one that this client cannot work with */
-    REPLAYD_NOT_FOUND = 5,   /* no such table */
-    REPLAYD_EXISTS = 6,      /* the table exists, and `exist_ok` is false */
-    REPLAYD_FULL = 7,        /* the server has no room */
+    REPLAYD_NOT_FOUND = 5,   /* no such table, or no such step to read */
+    REPLAYD_EXISTS = 6,      /* the keys exist, or the table does and `exist_ok` is false */
+    REPLAYD_FULL = 7,        /* the server has no room, or the table refuses more steps */
     REPLAYD_CORRUPT = 8,     /* stored or received bytes failed their checks */
     REPLAYD_DEVICE = 9,      /* the GPU or its driver is missing or failed */
     REPLAYD_NO_MEMORY = 10,
@@ -107,8 +107,7 @@ typedef struct replayd_client_options {
      * 256 endpoints with commas between them. */
     const char *endpoint;
     const char *dir;
-    const char
-        *key_file; /* a client.key, for a tcp server that has keys; NULL: $REPLAYD_KEY_FILE */
+    const char *key_file;           /* a client.key, for tcp; NULL: $REPLAYD_KEY_FILE, if set */
     double connect_timeout_seconds; /* how long to look for a server that is not there yet */
     double timeout_seconds;         /* how long a call on a table waits for its answer */
     int64_t threads;                /* that compress and decode; unset: one a core, up to 8 */
@@ -340,8 +339,7 @@ typedef enum replayd_ending {
 typedef enum replayd_when_down {
     REPLAYD_DOWN_WAIT = 0,
     /* It goes on as a new stream on another, which cuts its episode in two. That begins with the
-     * steps not yet confirmed and the one before them, so the table may come to have those twice.
-     */
+     * steps not yet confirmed and the one before them, so the table may have those twice. */
     REPLAYD_DOWN_MOVE = 1
 } replayd_when_down;
 
@@ -350,8 +348,7 @@ typedef struct replayd_writer_options {
     /* Unset: one stream. N: a vector writer, whose arrays have an axis of N before a field's. */
     int64_t streams;
     replayd_compression compression;
-    bool paced; /* false, as for an import: samples_per_insert neither counts its steps nor holds it
-                   back */
+    bool paced;             /* false: samples_per_insert neither counts its steps nor holds it */
     double flush_seconds;   /* steps are flushed at most this long after they are appended */
     double timeout_seconds; /* how long a call waits for room in the queue, or for a flush */
     int64_t queue_bytes;    /* of steps not yet durable, past which a call waits */
@@ -399,8 +396,7 @@ REPLAYD_API replayd_status replayd_writer_close(replayd_writer *writer, replayd_
 
 /* ---- Samplers ------------------------------------------------------------------------------ */
 
-/* An endless source of batches of windows or of transitions, fetched, decoded and uploaded ahead.
- */
+/* An endless source of batches of windows or transitions, fetched, decoded and uploaded ahead. */
 typedef struct replayd_sampler replayd_sampler;
 typedef struct replayd_batch replayd_batch;
 
@@ -410,8 +406,7 @@ typedef enum replayd_order {
     REPLAYD_ORDER_UNIFORM = 0, /* every valid window or transition is equally likely */
     /* In proportion to the priority^alpha of its first step. It waits while all of those are 0. */
     REPLAYD_ORDER_PRIORITIZED = 1,
-    /* Each one inserted since the server started, once and oldest first; uniform when none is new.
-     */
+    /* Each one inserted since the server began, once and oldest first; uniform if none is new. */
     REPLAYD_ORDER_ONLINE = 2,
     /* A queue: each goes to one sampler, oldest first, and its steps are then freed. What a sampler
      * had only prefetched when it closed, died or lost its server is delivered again. From then on
@@ -442,8 +437,7 @@ typedef struct replayd_sampler_options {
      * Otherwise: starts are at multiples of it in their stream; unset, 1. */
     int64_t stride;
 
-    /* Windows, of `length` consecutive steps of one stream: arrays are [batch_size, length, ...].
-     */
+    /* Windows of `length` consecutive steps of a stream: arrays are [batch_size, length, ...]. */
     int64_t length;
     bool cross_episodes;                  /* let a window run on into its stream's next episode */
     const replayd_first_rows *first_rows; /* fields to fetch for only so many rows of each window */
@@ -510,8 +504,8 @@ REPLAYD_API void replayd_sampler_close(replayd_sampler *sampler);
 
 /* ---- Batches ------------------------------------------------------------------------------- */
 
-/* A batch's arrays are aligned to 256 bytes, and are the
- * caller's to read or overwrite until it is released. They lie on the sampler's device. */
+/* A batch's arrays are aligned to 256 bytes, and are the caller's to read or overwrite until it is
+ * released. They lie on the sampler's device. */
 
 /* The fetched fields, in the order of their names. */
 REPLAYD_API const replayd_array *replayd_batch_fields(const replayd_batch *batch, size_t *count);
