@@ -14,6 +14,7 @@
 #include "base/text.h"
 #include "proto/block.h"
 #include "server/store/map_faults.h"
+#include "server/store/tree.h"
 
 #define MAGIC "replayd"
 
@@ -273,7 +274,7 @@ replayd_status store_open(const struct folder *folder, const struct budget *budg
     if (status == REPLAYD_OK)
         status = govern(store, error);
     if (status == REPLAYD_OK && (use == STORE_TO_SERVE || use == STORE_TO_CHECK))
-        status = map_faults_search(store, use == STORE_TO_CHECK, error);
+        status = tree_check(store, use == STORE_TO_CHECK, error);
     if (use != STORE_TO_COPY) /* which saves what it can from any tree */
         map_faults_trust_tree();
     if (status != REPLAYD_OK) {
