@@ -27,6 +27,12 @@ def test_a_batch_has_fields_ids_and_flags(table):
     assert repr(batch) == "<replayd.Batch image: uint8[2, 5, 8, 8], k: int64[2, 5]>"
 
 
+def test_stats_have_the_time_that_a_tables_samplers_waited(table):
+    with pytest.raises(TimeoutError):
+        next(fill(table, steps=5).windows(1, 6, timeout=0.05))
+    assert table.stats()["wait_seconds"] >= 0.05
+
+
 def test_a_field_named_like_a_flag_is_plain_data(table):
     with table.writer() as writer:
         writer.append({"is_first": False, "ids": 7, "items": 8})

@@ -2,6 +2,7 @@
 
 import copy
 import os
+import time
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -49,7 +50,12 @@ class Sampler(Resource):
     def __next__(self) -> Batch[Any]:
         handle = self._handle()
         self._table._client._watch_shards()
-        return _batch.assemble(_native.sampler_next(handle))
+        began = time.monotonic()
+        try:
+            return _batch.assemble(_native.sampler_next(handle))
+        finally:
+            # The library counts this for the handle that `_open` used, which nobody can ask.
+            self._table._wait_seconds += time.monotonic() - began
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Sampler, (self._table, self._options)

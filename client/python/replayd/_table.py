@@ -40,6 +40,7 @@ class Table(Resource):
         self._name = name
         self._known_schema: Schema | None = None
         self._updater = Updater(self, client, name)
+        self._wait_seconds = 0.0
 
     @property
     def name(self) -> str:
@@ -192,6 +193,7 @@ class Table(Resource):
     def stats(self) -> dict[str, float]:
         """The figures of the server's status line, flat and numeric. A GB is 2^30 bytes."""
         table, server = _native.table_stats(self._handle())
+        table["wait_seconds"] = self._wait_seconds
         return _stats.of_table(table) | _stats.of_server(server)
 
     def field_bytes(self) -> dict[str, int]:
