@@ -203,19 +203,72 @@ static bool all_are_up(const replayd_client *client)
     return true;
 }
 
+/* Free the round whatever the result. */
+static replayd_status open_on_one(replayd_table *table, struct round *round, size_t shard,
+                                  struct wire_open open, const struct schema *schema,
+                                  replayd_error *error)
+{
+    replayd_status status =
+        round_begin(round, table->client, NULL, EVERY_SHARD, table->client->timeout_seconds, error);
+    if (status == REPLAYD_OK)
+        status = start_open(table, round, shard, open, schema, error);
+    return status == REPLAYD_OK ? round_finish(round, error) : status;
+}
+
+static replayd_status copy_definition(replayd_table *table, struct span body,
+                                      const struct settings *given, replayd_error *error)
+{
+    struct definition found;
+    replayd_status status = take_definition(body, &found, error);
+    struct wire_open open = {.create = true, .settings = found.settings};
+    const enum setting divided[] = {CAPACITY, MIN_SIZE};
+    for (const enum setting *each = divided; each < divided + COUNT_OF(divided); each++)
+        open.settings.of[*each] = given->of[*each] != REPLAYD_UNSET
+                                      ? given->of[*each]
+                                      : found.settings.of[*each] * (double)table->shard_count;
+    for (size_t shard = 0; shard < table->shard_count && status == REPLAYD_OK; shard++) {
+        struct round round;
+        status = open_on_one(table, &round, shard, open, found.schema, error);
+        status = status == REPLAYD_EXISTS ? REPLAYD_OK : status;
+        round_free(&round);
+    }
+    schema_free(found.schema);
+    return status;
+}
+
+/* A shard that is new, or has lost its disk, must get the table as the others have it, and not with
+ * the defaults for what the caller left out. */
+static replayd_status copy_to_empty_shards(replayd_table *table, const struct settings *given,
+                                           replayd_error *error)
+{
+    struct wire_open look = {.exist_ok = true, .settings = settings_unset()};
+    replayd_status status = REPLAYD_NOT_FOUND;
+    for (size_t shard = 0; shard < table->shard_count && status == REPLAYD_NOT_FOUND; shard++) {
+        struct round round;
+        status = open_on_one(table, &round, shard, look, NULL, error);
+        if (status == REPLAYD_OK)
+            status = copy_definition(table, round.replies[shard], given, error);
+        round_free(&round);
+    }
+    return status == REPLAYD_NOT_FOUND ? REPLAYD_OK : status;
+}
+
 replayd_status table_open_shards(replayd_table *table, struct wire_open open,
                                  const struct schema *schema, replayd_error *error)
 {
-    if (all_are_up(table->client) && open.create)
+    bool all_up = all_are_up(table->client);
+    if (all_up && open.create && (table->shard_count == 1 || !open.exist_ok))
         return open_everywhere(table, EVERY_SHARD, open, schema, error);
     struct wire_open reopen = open;
     reopen.create = false;
-    if (!all_are_up(table->client)) /* their parts depend on ranks, which may be unknown */
+    if (!all_up) /* their parts depend on ranks, which may be unknown */
         reopen.settings.of[CAPACITY] = reopen.settings.of[MIN_SIZE] = REPLAYD_UNSET;
-    replayd_status status = open_everywhere(table, THOSE_THAT_ARE_UP, reopen, schema, error);
-    return status == REPLAYD_NOT_FOUND && open.create
-               ? open_everywhere(table, EVERY_SHARD, open, schema, error)
-               : status;
+    replayd_status status = open_everywhere(
+        table, all_up && open.create ? EVERY_SHARD : THOSE_THAT_ARE_UP, reopen, schema, error);
+    if (status != REPLAYD_NOT_FOUND || !open.create)
+        return status;
+    status = open.exist_ok ? copy_to_empty_shards(table, &open.settings, error) : REPLAYD_OK;
+    return status == REPLAYD_OK ? open_everywhere(table, EVERY_SHARD, open, schema, error) : status;
 }
 
 static replayd_status spread_schema(replayd_table *table, enum quorum quorum,

@@ -91,6 +91,30 @@ def test_a_learner_and_a_moving_writer_go_on_without_a_shard_and_log_it(
         client.close()
 
 
+def test_streams_take_turns_though_clients_list_the_shards_in_other_orders(servers, client):
+    endpoints = [server.endpoint for server in servers]
+    with replayd.connect(endpoints[::-1], timeout=30) as other:
+        wait_until(lambda: all(other.shards().values()))
+        for each in [client, other] * 2:
+            fill(each.table("train"), 10)
+    with replayd.connect(endpoints[0]) as alone:
+        assert len(alone.table("train")) == 20
+
+
+@pytest.mark.parametrize("has_it", [0, 1])  # in one case or the other, the empty one leads
+def test_an_empty_shard_gets_the_table_as_the_others_have_it(servers, client, has_it):
+    options = {"prioritized": True, "alpha": 0.5, "mutable": ["k"], "when_full": "wait"}
+    for name, limits in ("plain", {}), ("limited", {"capacity": 50, "min_size": 4}):
+        with replayd.connect(servers[has_it].endpoint) as alone:
+            fill(alone.table(name, **options, **limits), 10)
+            expected = alone.table(name).options | {key: 2 * limits[key] for key in limits}
+        table = client.table(name)
+        assert table.options == expected
+        fill(table, 10)
+        fill(table, 10)
+        assert len(table) == 30
+
+
 def test_bad_lists_and_choices_are_refused(server, tmp_path):
     for endpoints, text in [
         ([], "the list of endpoints is empty"),
