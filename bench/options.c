@@ -1,6 +1,7 @@
 #include "bench/options.h"
 
 #include <getopt.h>
+#include <string.h>
 
 #include "base/numbers.h"
 #include "base/text.h"
@@ -151,6 +152,13 @@ static const char *parse_flag(int flag, char *text, struct options *options)
     }
 }
 
+/* getopt takes any unique prefix of a flag, and a later flag could make that prefix ambiguous. */
+static bool is_spelled_out(char **arguments, const char *name)
+{
+    const char *given = arguments[optarg == arguments[optind - 1] ? optind - 2 : optind - 1] + 2;
+    return strcspn(given, "=") == strlen(name);
+}
+
 replayd_status options_parse(enum command command, int count, char **arguments,
                              struct options *options, replayd_error *error)
 {
@@ -170,6 +178,9 @@ replayd_status options_parse(enum command command, int count, char **arguments,
             return FAIL(error, REPLAYD_INVALID, "unknown flag -%c", optopt);
         if (flag == '?')
             return FAIL(error, REPLAYD_INVALID, "unknown flag %s", arguments[optind - 1]);
+        if (flag != 'h' && !is_spelled_out(arguments, flags[index].name))
+            return FAIL(error, REPLAYD_INVALID, "flags cannot be shortened; did you mean --%s?",
+                        flags[index].name);
         const char *expected = parse_flag(flag, optarg, options);
         if (expected)
             return FAIL(error, REPLAYD_INVALID, "--%s: expected %s, got \"%s\"", flags[index].name,

@@ -19,7 +19,7 @@ const char options_help[] =
     "  --listen ENDPOINT   also serve on ipc://PATH or tcp://HOST:PORT; may be repeated\n"
     "  --key-file FILE     encrypt tcp, and admit only the clients that this server.key names\n"
     "  --insecure          allow --listen beyond loopback with no keys, so anyone may connect\n"
-    "  --restore FOLDER    if the store is empty, first fill it from the snapshot in FOLDER\n"
+    "  --restore FOLDER    if there is no store yet, make it from the snapshot in FOLDER\n"
     "  --grace SECONDS     how long a stop waits for open writers (default: 10)\n"
     "  --allow-network-fs  accept a --dir on a network filesystem, at the risk of the store\n"
     "  --owner-pid PID     stop when that process has gone\n"

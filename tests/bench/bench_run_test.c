@@ -119,6 +119,7 @@ TEST(bad_flags_are_named)
         {"--steps", "--steps needs a value"},
         {"--dreamer=1m", "unknown flag --dreamer"},
         {"--stepz", "unknown flag --stepz"},
+        {"--ste=5", "did you mean --steps?"},
         {"-xy", "unknown flag -x"},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {

@@ -32,7 +32,7 @@ class Server:
         disk_gb: The budget for the store. By default most of the free space.
         listen: More endpoints to serve on, such as "tcp://10.0.0.5:*".
         key_file: A server.key from `keygen`, which an endpoint beyond loopback needs.
-        restore: A snapshot's folder, to fill the store from if that is empty.
+        restore: A snapshot's folder, to make the store from if there is none yet.
     """
 
     def __init__(

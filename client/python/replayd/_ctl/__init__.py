@@ -30,7 +30,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _commands() -> arguments.Commands:
     parser = argparse.ArgumentParser(
-        prog="replayctl", description="Watch a replayd server, and move steps in and out of it."
+        prog="replayctl",
+        description="Watch a replayd server, and move steps in and out of it.",
+        allow_abbrev=False,  # a later flag could make a script's abbreviation ambiguous
     )
     parser.add_argument("--version", action="version", version=f"replayctl {replayd.__version__}")
     commands = arguments.Commands(parser)

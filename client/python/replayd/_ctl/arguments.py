@@ -25,7 +25,9 @@ class Commands:
     def add(self, name: str, run: Callable[[Namespace], None]) -> ArgumentParser:
         """The docstring of `run` is the command's help."""
         summary = (run.__doc__ or "").partition("\n")[0]
-        parser = self._subparsers.add_parser(name, help=summary, description=run.__doc__)
+        parser = self._subparsers.add_parser(
+            name, help=summary, description=run.__doc__, allow_abbrev=False
+        )
         parser.set_defaults(run=run)
         _add_address(parser, "later_endpoints")
         return parser
