@@ -10,12 +10,15 @@ struct reply {
     uint32_t first_word;
 };
 
+/* It pings while it waits: once hung up on, it is welcomed again only if it speaks. */
 static struct reply receive(struct peer *peer)
 {
     struct reply reply = {0};
-    do
+    do {
+        while (zmq_poll(&(zmq_pollitem_t){peer->socket, .events = ZMQ_POLLIN}, 1, 1000) == 0)
+            peer_send(peer, WIRE_PING, (struct span){0});
         assert_true(zmq_recv(peer->socket, &reply, sizeof reply, 0) >= WIRE_HEADER_BYTES);
-    while (reply.header.kind == WIRE_PING);
+    } while (reply.header.kind == WIRE_PING);
     if (reply.header.kind == WIRE_WELCOME)
         peer->session = reply.header.session;
     return reply;
