@@ -40,6 +40,8 @@ TEST(they_do_not_if_any_kind_of_sync_is_skipped)
     static const unsigned skipped[] = {SYNC_DATA | SYNC_ON_WRITE, SYNC_ON_WRITE, SYNC_FOLDER};
     for (size_t i = 0; i < sizeof skipped / sizeof *skipped; i++) {
         start(test_seed(), skipped[i]);
+        /* A writer can find the loss first, of steps that it had flushed by itself. */
+        load.expected_failures = 1U << REPLAYD_INVALID;
         int cuts = 1;
         while (survives_a_cut(NULL))
             assert_true(cuts++ < 100);
