@@ -1,33 +1,30 @@
 #include "batch.h"
 
-#include "fields.h"
 #include "memory.h"
 
-static bool add_array(PyObject *dict, const char *name, struct lease *lease,
-                      const replayd_array *array, int device)
+static bool add_array(PyObject *list, struct lease *lease, const replayd_array *array,
+                      struct label label, int device)
 {
-    PyObject *field = field_describe(array);
-    PyObject *pair = field ? Py_BuildValue("NN", field, memory_new(lease, array, device)) : NULL;
-    bool added = pair && PyDict_SetItemString(dict, name, pair) == 0;
-    Py_XDECREF(pair);
+    PyObject *memory = memory_new(lease, array, label, device);
+    bool added = memory && PyList_Append(list, memory) == 0;
+    Py_XDECREF(memory);
     return added;
 }
 
-typedef const replayd_array *field_lister(const replayd_batch *batch, size_t *count);
-
-static PyObject *describe_fields(struct lease *lease, field_lister *list, int device)
+static bool add_fields(PyObject *list, struct lease *lease, enum group group, int device)
 {
     size_t count;
-    const replayd_array *fields = list(lease->batch, &count);
-    PyObject *dict = PyDict_New();
-    for (size_t i = 0; dict && i < count; i++)
-        if (!add_array(dict, fields[i].name, lease, &fields[i], device))
-            Py_CLEAR(dict);
-    return dict;
+    const replayd_array *fields = group == GROUP_FIELDS
+                                      ? replayd_batch_fields(lease->batch, &count)
+                                      : replayd_batch_next_fields(lease->batch, &count);
+    for (size_t i = 0; i < count; i++)
+        if (!add_array(list, lease, &fields[i], (struct label){group, fields[i].name}, device))
+            return false;
+    return true;
 }
 
 /* By the names of Batch's attributes. */
-static PyObject *describe_info(struct lease *lease, int device)
+static bool add_info(PyObject *list, struct lease *lease, int device)
 {
     static const char *const names[] = {
         [REPLAYD_IDS] = "ids",
@@ -39,25 +36,25 @@ static PyObject *describe_info(struct lease *lease, int device)
         [REPLAYD_PROBABILITIES] = "probabilities",
         [REPLAYD_WEIGHTS] = "weights",
     };
-    PyObject *dict = PyDict_New();
-    for (replayd_info info = 0; dict && info < Py_ARRAY_LENGTH(names); info++) {
+    for (replayd_info info = 0; info < Py_ARRAY_LENGTH(names); info++) {
         const replayd_array *array = replayd_batch_info(lease->batch, info);
-        int place = info == REPLAYD_IDS ? ON_HOST : device;
-        if (array && !add_array(dict, names[info], lease, array, place))
-            Py_CLEAR(dict);
+        if (array && !add_array(list, lease, array, (struct label){GROUP_INFO, names[info]},
+                                info == REPLAYD_IDS ? ON_HOST : device))
+            return false;
     }
-    return dict;
+    return true;
 }
 
-PyObject *batch_describe(replayd_batch *batch)
+PyObject *batch_memories(replayd_batch *batch)
 {
     struct lease *lease = lease_new(batch);
     if (!lease)
         return PyErr_NoMemory();
     int device = replayd_batch_device(batch);
-    PyObject *fields = describe_fields(lease, replayd_batch_fields, device);
-    PyObject *next = fields ? describe_fields(lease, replayd_batch_next_fields, device) : NULL;
-    PyObject *info = next ? describe_info(lease, device) : NULL;
+    PyObject *list = PyList_New(0);
+    if (list && !(add_fields(list, lease, GROUP_FIELDS, device) &&
+                  add_fields(list, lease, GROUP_NEXT, device) && add_info(list, lease, device)))
+        Py_CLEAR(list);
     lease_drop(lease);
-    return Py_BuildValue("NNN", fields, next, info);
+    return list;
 }

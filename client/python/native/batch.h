@@ -4,8 +4,7 @@
 
 #include "native.h"
 
-/* (fields, next fields, info): dicts of arrays, each as ((name, dtype, shape), memory). Takes
- * `batch` over, even on failure. */
-PyObject *batch_describe(replayd_batch *batch);
+/* A list with a Memory for each of its arrays. Takes `batch` over, even on failure. */
+PyObject *batch_memories(replayd_batch *batch);
 
 #endif

@@ -1,24 +1,28 @@
 #include "memory.h"
 
 #include "dlpack.h"
+#include "fields.h"
 #include "handle.h"
 
 struct memory {
     PyObject object;
     struct lease *lease;
     const replayd_array *array;
+    struct label label;
     int device;
 };
 
 static PyTypeObject *memory_type;
 
-PyObject *memory_new(struct lease *lease, const replayd_array *array, int device)
+PyObject *memory_new(struct lease *lease, const replayd_array *array, struct label label,
+                     int device)
 {
     struct memory *memory = (struct memory *)PyType_GenericAlloc(memory_type, 0);
     if (!memory)
         return NULL;
     memory->lease = lease_hold(lease);
     memory->array = array;
+    memory->label = label;
     memory->device = device;
     return &memory->object;
 }
@@ -50,6 +54,14 @@ static PyObject *memory_device(PyObject *self, void *Py_UNUSED(closure))
     return device == ON_HOST ? Py_NewRef(Py_None) : PyLong_FromLong(device);
 }
 
+static PyObject *memory_describe(PyObject *self, PyObject *Py_UNUSED(nothing))
+{
+    const struct memory *memory = (struct memory *)self;
+    replayd_array field = *memory->array;
+    field.name = memory->label.name;
+    return Py_BuildValue("iN", (int)memory->label.group, field_describe(&field));
+}
+
 static PyObject *memory_share(PyObject *self, PyObject *address)
 {
     replayd_batch *batch = ((struct memory *)self)->lease->batch;
@@ -74,6 +86,7 @@ bool memory_register(PyObject *module)
 {
     static PyGetSetDef properties[] = {{"device", memory_device}, {NULL}};
     static PyMethodDef methods[] = {
+        {"describe", memory_describe, METH_NOARGS},
         {"share", memory_share, METH_O},
         {"capsule", memory_capsule, METH_O},
         {NULL},

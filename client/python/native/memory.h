@@ -8,7 +8,14 @@
 
 #define ON_HOST (-1)
 
+/* Where in Python's batch an array goes. */
+struct label {
+    enum group { GROUP_FIELDS, GROUP_NEXT, GROUP_INFO } group;
+    const char *name;
+};
+
 /* `array` belongs to the leased batch. `device` is a GPU's ordinal, or ON_HOST. */
-PyObject *memory_new(struct lease *lease, const replayd_array *array, int device);
+PyObject *memory_new(struct lease *lease, const replayd_array *array, struct label label,
+                     int device);
 
 #endif

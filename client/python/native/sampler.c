@@ -97,7 +97,7 @@ static PyObject *sampler_next(PyObject *Py_UNUSED(module), PyObject *handle)
     if (!sampler ||
         !call_end(&call, replayd_sampler_next(sampler, DEFAULT_STREAM, &batch, &call.error)))
         return NULL;
-    return batch_describe(batch);
+    return batch_memories(batch);
 }
 
 static PyObject *sampler_count(PyObject *Py_UNUSED(module), PyObject *handle)

@@ -91,24 +91,33 @@ class Batch(dict[str, Array]):
         return Batch(deep(self), ids=self.ids, **attributes)
 
 
-def assemble(parts: "_native._Batch") -> Batch[Any]:
-    fields, next_fields, info = (
-        {name: _wrap(*array) for name, array in arrays.items()} for arrays in parts
-    )
-    batch = Batch(fields, **info)
-    if next_fields:
-        batch.next = next_fields
-    # Ids are kept longer than their batch, and must not keep its slot from being used again.
-    batch.ids = batch.ids.copy()
-    return batch
+class Assembler:
+    """Makes batches that all have the arrays of the first, so that it need ask only once."""
 
+    def __init__(self) -> None:
+        self._layout: list[tuple[int, str, np.dtype[Any], tuple[int, ...], int | None]] = []
 
-def _wrap(field: "_native._Field", memory: _native.Memory) -> Any:
-    _, code, shape = field
-    dtype = _dtypes.from_code(code)
-    if memory.device is None:
-        return np.ndarray(shape, dtype, memoryview(memory))
-    return DeviceArray(memory, memory.device, dtype, shape)
+    def assemble(self, memories: list[_native.Memory]) -> Batch[Any]:
+        if not self._layout:
+            self._layout = [
+                (group, name, _dtypes.from_code(code), shape, memory.device)
+                for memory in memories
+                for group, (name, code, shape) in [memory.describe()]
+            ]
+        batch: Batch[Any] = Batch.__new__(Batch)
+        next_fields: dict[str, Any] = {}
+        groups = batch, next_fields, vars(batch)
+        for memory, (group, name, dtype, shape, device) in zip(memories, self._layout, strict=True):
+            groups[group][name] = (
+                np.ndarray(shape, dtype, memoryview(memory))
+                if device is None
+                else DeviceArray(memory, device, dtype, shape)
+            )
+        if next_fields:
+            batch.next = next_fields
+        # Ids are kept longer than their batch, and must not keep its slot from being used again.
+        batch.ids = batch.ids.copy()
+        return batch
 
 
 def _summary(array: Any) -> str:

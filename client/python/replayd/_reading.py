@@ -19,8 +19,10 @@ def read(
     def unflatten(array: NDArray[Any]) -> NDArray[Any]:
         return array.reshape(ids.shape[:-1] + array.shape[1:])
 
-    batch = _batch.assemble(_native.table_read(table, ids.tobytes(), length, fields))._map(
-        unflatten
+    batch = (
+        _batch.Assembler()
+        .assemble(_native.table_read(table, ids.tobytes(), length, fields))
+        ._map(unflatten)
     )
     batch.ids = unflatten(batch.ids)
     return batch

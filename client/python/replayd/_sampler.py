@@ -52,7 +52,7 @@ class Sampler(Resource):
         self._table._client._watch_shards()
         began = time.monotonic()
         try:
-            return _batch.assemble(_native.sampler_next(handle))
+            return self._assembler.assemble(_native.sampler_next(handle))
         finally:
             # The library counts this for the handle that `_open` used, which nobody can ask.
             self._table._wait_seconds += time.monotonic() - began
@@ -61,6 +61,7 @@ class Sampler(Resource):
         return Sampler, (self._table, self._options)
 
     def _open(self) -> _native.Handle:
+        self._assembler = _batch.Assembler()
         options = self._options.copy()
         worker = _torch.data_loader_worker()
         if options["seed"] is not None and worker is not None:
