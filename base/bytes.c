@@ -42,13 +42,6 @@ void buffer_free(struct buffer *buffer)
     *buffer = (struct buffer){0};
 }
 
-void put_bytes(struct buffer *buffer, const void *data, size_t size)
-{
-    uint8_t *room = buffer_extend(buffer, size);
-    if (room && size > 0)
-        memcpy(room, data, size);
-}
-
 void store_big_endian(uint8_t *bytes, size_t size, uint64_t value)
 {
     for (size_t i = size; i-- > 0; value >>= 8)

@@ -27,7 +27,14 @@ uint8_t *buffer_extend(struct buffer *buffer, size_t size);
 void buffer_clear(struct buffer *buffer);
 void buffer_free(struct buffer *buffer);
 
-void put_bytes(struct buffer *buffer, const void *data, size_t size);
+static inline void put_bytes(struct buffer *buffer, const void *data, size_t size)
+{
+    bool fits = !buffer->failed && size < buffer->capacity - buffer->size;
+    if ((fits || buffer_reserve(buffer, size)) && size > 0) {
+        memcpy(buffer->data + buffer->size, data, size);
+        buffer->size += size;
+    }
+}
 
 /* Borrowed bytes, which reading consumes from the front. */
 struct span {
@@ -48,14 +55,19 @@ static inline struct span buffer_span(const struct buffer *buffer)
 
 static inline struct span take_span(struct span *span, size_t size)
 {
+    /* Member by member: copying a whole span that was just written in parts stalls the CPU. */
+    const uint8_t *data = span->data;
     if (span->failed || size > span->size) {
-        *span = (struct span){.failed = true};
-        return *span;
+        span->data = NULL;
+        span->size = 0;
+        span->failed = true;
+        return (struct span){.failed = true};
     }
-    struct span taken = span_of(span->data, size);
-    if (size > 0)
-        *span = span_of(span->data + size, span->size - size);
-    return taken;
+    if (size > 0) {
+        span->data += size;
+        span->size -= size;
+    }
+    return span_of(data, size);
 }
 
 /* Defines put_u8(buffer, value) and take_u8(span), and their likes. */

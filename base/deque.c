@@ -49,13 +49,9 @@ void deque_free(struct deque *deque)
 
 size_t deque_count_below(const struct deque *deque, uint64_t key)
 {
-    size_t low = 0, high = deque->count;
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        if (deque_key(deque, middle) < key)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return low;
+    /* With no branch on the keys, as half of those would be mispredicted. */
+    size_t low = 0, left = deque->count;
+    for (; left > 1; left -= left / 2)
+        low += deque_key(deque, low + left / 2) < key ? left / 2 : 0;
+    return low + (left > 0 && deque_key(deque, low) < key);
 }

@@ -113,14 +113,6 @@ void block_encode(struct codec *codec, enum effort effort, struct block_place pl
     put_bytes(out, payload.data, payload.size);
 }
 
-struct block block_take(struct span *in)
-{
-    uint32_t size_and_encoding = take_u32(in);
-    struct block block = {.encoding = (uint8_t)size_and_encoding, .checksum = take_u32(in)};
-    block.payload = take_span(in, size_and_encoding >> 8);
-    return block;
-}
-
 bool block_is_whole(const struct block *block, struct block_place place)
 {
     return block->payload.size > 0 && block->encoding < ENCODING_COUNT &&

@@ -44,7 +44,13 @@ struct block {
 };
 
 /* Takes the next block from `in`, without looking inside it. */
-struct block block_take(struct span *in);
+static inline struct block block_take(struct span *in)
+{
+    uint32_t size_and_encoding = take_u32(in);
+    struct block block = {.encoding = (uint8_t)size_and_encoding, .checksum = take_u32(in)};
+    block.payload = take_span(in, size_and_encoding >> 8);
+    return block;
+}
 
 bool block_is_whole(const struct block *block, struct block_place place);
 
