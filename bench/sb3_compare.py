@@ -24,6 +24,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 from replayd.sb3 import ReplayBuffer
 
 MB = 2**20
+EVALUATIONS = 20
 BUFFERS: dict[str, dict[str, Any]] = {
     "stock": {},
     "replayd": {"replay_buffer_class": ReplayBuffer},
@@ -58,11 +59,19 @@ TASKS: dict[str, tuple[Any, int, dict[str, Any]]] = {
 }
 
 
-def final_return(task: str, buffer: str, seed: int) -> float:
+def returns_of(task: str, buffer: str, seed: int) -> list[float]:
+    """At even intervals of training. DQN's swing so widely that the last alone says little."""
     algorithm, steps, options = TASKS[task]
     model = algorithm("MlpPolicy", task, seed=seed, device="cpu", **options, **BUFFERS[buffer])
-    model.learn(steps)
-    return float(evaluate_policy(model, make_vec_env(task, 10, seed=1000), 20)[0])
+    returns = []
+
+    def evaluate(*_: Any) -> bool:
+        if model.num_timesteps % (steps // EVALUATIONS) == 0:
+            returns.append(float(evaluate_policy(model, make_vec_env(task, 10, seed=1000), 10)[0]))
+        return True
+
+    model.learn(steps, evaluate)
+    return returns
 
 
 def atari(buffer: str, game: str, fill: int, steps: int, ram_gb: float) -> dict[str, float]:
@@ -122,9 +131,15 @@ def _apart(threads: int, function: Any, *arguments: Any) -> Any:
 def compare_returns(arguments: argparse.Namespace) -> None:
     for task in arguments.tasks:
         for buffer in BUFFERS:
-            returns = [_apart(1, final_return, task, buffer, seed) for seed in arguments.seeds]
-            each = ", ".join(f"{value:.0f}" for value in returns)
-            print(f"{task:12} {buffer:8} mean {statistics.fmean(returns):.0f}: {each}", flush=True)
+            runs = [_apart(1, returns_of, task, buffer, seed) for seed in arguments.seeds]
+            for name, returns in {
+                "second half": [statistics.fmean(run[EVALUATIONS // 2 :]) for run in runs],
+                "best": [max(run) for run in runs],
+                "last": [run[-1] for run in runs],
+            }.items():
+                each = ", ".join(f"{value:.0f}" for value in returns)
+                mean = statistics.fmean(returns)
+                print(f"{task:12} {buffer:8} {name:12} mean {mean:.0f}: {each}", flush=True)
 
 
 def compare_atari(arguments: argparse.Namespace) -> None:
