@@ -14,6 +14,7 @@ struct victim {
     struct buffer pristine, entries;
     enum fate fates[STEPS];
     struct dice dice;
+    bool spares_directories;
 };
 
 static void make_victim(struct victim *victim, bool is_paged)
@@ -68,6 +69,15 @@ static void doom(struct victim *victim, uint64_t stream, uint64_t from, uint64_t
     }
 }
 
+/* Its last entry is the chunk's size. */
+static uint64_t directory_bytes(const struct victim *victim, struct file_range chunk)
+{
+    struct span rest = span_of(victim->pristine.data + chunk.offset, chunk.size);
+    while (take_u32(&rest) != chunk.size && !rest.failed)
+        continue;
+    return chunk.size - rest.size;
+}
+
 static void flip_in(struct victim *victim, enum store_db db)
 {
     int64_t count;
@@ -75,15 +85,17 @@ static void flip_in(struct victim *victim, enum store_db db)
     /* Of a table's definition only one copy, since nothing survives the loss of both. */
     int64_t index = db == DB_TABLES ? 0 : dice_roll(&victim->dice, 0, count - 1);
     struct entry entry = entries[index];
-    file_flip(victim->file,
-              entry.range.offset +
-                  (uint64_t)dice_roll(&victim->dice, 0, (int64_t)entry.range.size - 1),
-              (unsigned)dice_roll(&victim->dice, 0, 7));
+    uint64_t directory = db == DB_VALUES ? directory_bytes(victim, entry.range) : 0;
+    uint64_t offset =
+        (uint64_t)dice_roll(&victim->dice, victim->spares_directories ? (int64_t)directory : 0,
+                            (int64_t)entry.range.size - 1);
+    file_flip(victim->file, entry.range.offset + offset, (unsigned)dice_roll(&victim->dice, 0, 7));
     if (db == DB_VALUES || db == DB_CONTENTS) {
         struct file_range record = entries_of(victim, DB_CONTENTS, &count)[index].range;
         struct span bytes = span_of(victim->pristine.data + record.offset + 1, record.size - 1);
         struct chunk_head head = content_take(&bytes).head;
-        doom(victim, head.stream, head.first, head.rows, LOST);
+        /* A read uses few of a directory's entries, and is right if those are. */
+        doom(victim, head.stream, head.first, head.rows, offset < directory ? IN_DOUBT : LOST);
     } else if (db == DB_PAGES && entry.key.column != PRIORITY_COLUMN) {
         doom(victim, entry.key.number, entry.key.page * FIELD_MAX_PAGE_ROWS, FIELD_MAX_PAGE_ROWS,
              IN_DOUBT);
@@ -115,7 +127,9 @@ static void check_fates(const struct victim *victim)
         while (end % STREAM_STEPS != 0 && victim->fates[end] == fate)
             end++;
         bool served = is_served(victim, first, end - first);
-        assert_true(fate == IN_DOUBT || served == (fate == KEPT));
+        if (fate != IN_DOUBT && served != (fate == KEPT))
+            fail_msg("steps %d to %d are %s", (int)first, (int)end - 1,
+                     served ? "served in spite of a flip" : "lost with no flip");
     }
 }
 
@@ -177,6 +191,7 @@ TEST(damage_under_a_running_server_is_counted_until_it_is_evicted)
     make_victim(&victim, false);
     rig_start_table(&victim.rig, victim.options, NULL);
     check_fates(&victim);
+    victim.spares_directories = true;
     flip_in(&victim, DB_VALUES);
     check_fates(&victim);
     int64_t lost = 0;
