@@ -130,6 +130,8 @@ void stream_trim(struct stream *stream, struct ledger *ledger, uint64_t position
         release_chunk(stream, ledger, deque_at(&stream->chunks, 0));
         deque_pop_first(&stream->chunks);
     }
+    if (stream->chunks.count == 0) /* most such streams are finished, and are only remembered */
+        deque_free(&stream->chunks);
 }
 
 void stream_step_flags(const struct stream *stream, uint64_t position, size_t count, uint8_t *flags)

@@ -5,7 +5,7 @@
 #include <string.h>
 
 /* A retired stream is kept for a while, as its position is what makes a late retry harmless. */
-enum { RETIRED_STREAMS_KEPT = 4096 };
+enum { RETIRED_STREAMS_KEPT = 1024 };
 
 struct table *table_create(uint32_t id, const char *name, const struct settings *settings)
 {
