@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "proto/row.h"
+#include "server/log.h"
 #include "server/store/journal.h"
 #include "server/store/pressure.h"
 
@@ -358,5 +359,8 @@ replayd_status commit_run(struct commit *commit, replayd_error *error)
     if (status == REPLAYD_OK || commit->broken)
         return status;
     replayd_status second = make_room(commit, error);
-    return second != REPLAYD_OK || has_only_chores ? second : status;
+    if (second != REPLAYD_OK || !has_only_chores)
+        return second != REPLAYD_OK ? second : status;
+    log_warning("a commit needed a second try: %s", error->message);
+    return REPLAYD_OK;
 }
