@@ -29,16 +29,21 @@ static replayd_status take_definition(struct span body, struct definition *defin
 }
 
 /* Batches are decoded by one schema, so even the cutting of fields into blocks must be the same. */
-static bool have_same_layout(const struct schema *one, const struct schema *other)
+static replayd_status check_layout(const replayd_table *table, const struct schema *one,
+                                   const struct schema *other, replayd_error *error)
 {
     struct buffer bytes = {0};
     schema_put(&bytes, one);
     size_t half = bytes.size;
     schema_put(&bytes, other);
-    bool same =
-        !bytes.failed && bytes.size == 2 * half && memcmp(bytes.data, bytes.data + half, half) == 0;
+    replayd_status status = REPLAYD_OK;
+    if (bytes.failed)
+        status = FAIL_NO_MEMORY(error);
+    else if (bytes.size != 2 * half || memcmp(bytes.data, bytes.data + half, half) != 0)
+        status = FAIL(error, REPLAYD_INVALID,
+                      "table \"%s\" is laid out otherwise than on the others", table->name);
     buffer_free(&bytes);
-    return same;
+    return status;
 }
 
 /* Takes a shard's answer, under the table's lock. `schema` is the table's, if it has one. */
@@ -49,11 +54,9 @@ static replayd_status accept_shard(replayd_table *table, size_t index, struct sp
     replayd_status status = take_definition(body, &found, error);
     if (status == REPLAYD_OK)
         status = client_check_distinct(table->client, index, error);
-    if (status == REPLAYD_OK && schema && !have_same_layout(schema, found.schema)) {
-        status = FAIL(error, REPLAYD_INVALID,
-                      "table \"%s\" is laid out otherwise than on the others", table->name);
+    if (status == REPLAYD_OK && schema &&
+        (status = check_layout(table, schema, found.schema, error)) != REPLAYD_OK)
         client_name_shard(table->client, index, error);
-    }
     schema_free(found.schema);
     struct table_shard *shard = &table->shards[index];
     if (status == REPLAYD_OK && !shard->has_id) { /* later, other threads may be reading it */
