@@ -1,11 +1,13 @@
-"""replayd, from Python, with a server of its own and the samplers' defaults.
+"""replayd, from Python, with a server of its own.
+
+A deeper prefetch than the default is tried, since small batches then share their round trips.
 
 Tables are filled with compression="best", which is what "auto" gives an actor that runs at an
 environment's pace. Work that needs another mode says so in its plan.
 """
 
 import math
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import replayd
 from compare import episodes
@@ -14,6 +16,8 @@ from compare.peers.buffer import ALPHA, BETA, LENGTH, Batches, Buffer, Draw
 
 
 class Replayd(Buffer):
+    SETTINGS: ClassVar = [{"prefetch": 2}, {"prefetch": 16}]
+
     def open(self) -> None:
         self._server = replayd.Server(self.folder / "store", ram_gb=self.plan.ram_gb)
         self.pids.append(self._server.pid)
@@ -46,21 +50,22 @@ class Replayd(Buffer):
         self._writer.flush()
 
     def batches(self, draw: Draw, **setting: int) -> Batches:
-        with self._sampler(draw) as sampler:
+        with self._sampler(draw, setting["prefetch"]) as sampler:
             for batch in sampler:
                 if draw.prioritized:
                     self._table.update_priorities(batch.ids, draw.new_priorities())
                 yield batch
 
-    def _sampler(self, draw: Draw) -> replayd.Sampler:
+    def _sampler(self, draw: Draw, prefetch: int) -> replayd.Sampler:
         if not self.plan.observation:
-            return self._table.windows(draw.size, LENGTH, cross_episodes=True)
+            return self._table.windows(draw.size, LENGTH, cross_episodes=True, prefetch=prefetch)
         return self._table.transitions(
             draw.size,
             observation=self.plan.observation,
             stack=self.plan.stack,
             order="prioritized" if draw.prioritized else "uniform",
             beta=BETA,
+            prefetch=prefetch,
         )
 
     def to_arrays(self, batch: Any) -> Arrays:

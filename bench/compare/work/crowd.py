@@ -32,7 +32,10 @@ def share(session: Session, actors: int, learners: int, scale: float) -> Round:
         yield steps
 
     def learn() -> Iterator[int]:
-        batches, count = session.buffer.batches(WINDOWS), math.ceil(_BATCHES * scale / learners)
+        batches, count = (
+            session.buffer.batches(WINDOWS, prefetch=2),
+            math.ceil(_BATCHES * scale / learners),
+        )
         next(batches)
         yield 0
         for _ in range(count):
