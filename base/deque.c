@@ -49,9 +49,25 @@ void deque_free(struct deque *deque)
 
 size_t deque_count_below(const struct deque *deque, uint64_t key)
 {
-    /* With no branch on the keys, as half of those would be mispredicted. */
-    size_t low = 0, left = deque->count;
-    for (; left > 1; left -= left / 2)
-        low += deque_key(deque, low + left / 2) < key ? left / 2 : 0;
-    return low + (left > 0 && deque_key(deque, low) < key);
+    if (deque->count == 0 || key <= deque_key(deque, 0))
+        return 0;
+    size_t below = 0, above = deque->count - 1;
+    uint64_t least = deque_key(deque, below), most = deque_key(deque, above);
+    if (key > most)
+        return deque->count;
+    /* Keys are spread about evenly, so it starts from a guess, and widens that until it has passed
+     * the key. Halving the whole range would miss the CPU's cache at most steps. */
+    size_t next = (size_t)((double)(key - least) / (double)(most - least) * (double)above);
+    for (size_t step = 1; above - below > 1; step = step < deque->count ? 2 * step : step) {
+        if (next <= below || next >= above)
+            next = below + (above - below) / 2;
+        if (deque_key(deque, next) < key) {
+            below = next;
+            next += step;
+        } else {
+            above = next;
+            next -= step; /* which may wrap, and is then out of range as well */
+        }
+    }
+    return above;
 }
