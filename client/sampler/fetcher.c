@@ -13,7 +13,7 @@ static double claim_batches(struct fetcher *fetcher)
         }
         replayd_batch *batch = fetcher->claimed;
         if (!batch)
-            return INFINITY;
+            return ring_watch(fetcher->drawer.ring);
         struct job *job = ring_is_writable(batch) ? job_create(batch) : NULL;
         if (job)
             list_push(&fetcher->jobs, &job->link);

@@ -1,6 +1,7 @@
 #include "client/sampler/ring.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -10,6 +11,7 @@
 #include "client/gpu/gpu_ring.h"
 
 #define HUGE_PAGE_BYTES (2 * MB)
+#define SLOW_PACE_SECONDS 0.004
 
 /* Idle host slots beyond the prefetch and this many are freed, as after a caller has held a great
  * number. */
@@ -28,7 +30,9 @@ struct ring {
     struct list spare, pending;
     uint64_t spare_count, pending_count, held_count;
     uint64_t next_number;
-    bool asked; /* the caller wants a batch that it has not been given */
+    bool asked;                    /* the caller wants a batch that it has not been given */
+    bool is_watched;               /* the fetcher will soon look again by itself */
+    double taken_at, pace_seconds; /* of the last batch, and since the one before */
     bool closed;
     replayd_error delay;
     replayd_status failure; /* of a release or an allocation, for the next take to report */
@@ -172,6 +176,26 @@ replayd_batch *ring_claim(struct ring *ring)
     return batch;
 }
 
+double ring_watch(struct ring *ring)
+{
+    pthread_mutex_lock(&ring->lock);
+    ring->is_watched = ring->prefetch > 1 && ring->pace_seconds > SLOW_PACE_SECONDS &&
+                       clock_now() - ring->taken_at < 4 * ring->pace_seconds;
+    double seconds = ring->is_watched ? fmin(ring->pace_seconds / 4, 0.02) : INFINITY;
+    pthread_mutex_unlock(&ring->lock);
+    return seconds;
+}
+
+/* Waking a thread is a system call, and on a busy machine it can cost the caller its core for some
+ * ms. So while a slow caller has half of its prefetch ready, the fetcher is left to notice. */
+static bool needs_bell(const struct ring *ring)
+{
+    bool is_stocked = ring->is_watched && ring->pace_seconds > SLOW_PACE_SECONDS &&
+                      2 * ring->pending_count >= ring->prefetch &&
+                      CONTAINER_OF(ring->pending.previous, replayd_batch, link)->filled;
+    return !is_stocked && ring->pending_count < max_u64(ring->prefetch, ring->asked);
+}
+
 void ring_note_delay(struct ring *ring, const char *cause)
 {
     pthread_mutex_lock(&ring->lock);
@@ -246,7 +270,7 @@ static void give_back(replayd_batch *batch, replayd_status status, const replayd
         free_batch(batch);
     }
     bool last = --ring->held_count == 0 && ring->closed;
-    if (ring->pending_count < max_u64(ring->prefetch, ring->asked))
+    if (needs_bell(ring))
         bell_ring(&ring->bell);
     pthread_mutex_unlock(&ring->lock);
     if (last)
@@ -267,8 +291,13 @@ replayd_status ring_take(struct ring *ring, void *stream, struct wait *wait, rep
     ring->pending_count--;
     ring->held_count++;
     ring->asked = false;
+    double now = clock_now();
+    ring->pace_seconds = ring->taken_at > 0 ? now - ring->taken_at : 0;
+    ring->taken_at = now;
+    bool must_ring = needs_bell(ring);
     pthread_mutex_unlock(&ring->lock);
-    bell_ring(&ring->bell);
+    if (must_ring)
+        bell_ring(&ring->bell);
 
     if (batch->status != REPLAYD_OK)
         status = FAIL(error, batch->status, "%s", batch->error.message);

@@ -38,6 +38,9 @@ struct bell *ring_bell(struct ring *ring);
 /* NULL unless another batch is wanted and has a slot. */
 replayd_batch *ring_claim(struct ring *ring);
 
+/* In how many seconds to try claiming again, even if the bell has not rung. */
+double ring_watch(struct ring *ring);
+
 /* Whether a claimed batch's host memory may be written yet. A failure goes into its status. */
 bool ring_is_writable(replayd_batch *batch);
 
