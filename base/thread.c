@@ -13,6 +13,13 @@ double clock_now(void)
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
 }
 
+double clock_off_core(void)
+{
+    struct timespec used;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &used);
+    return clock_now() - (double)used.tv_sec - (double)used.tv_nsec * 1e-9;
+}
+
 replayd_status thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                             void *argument, replayd_error *error)
 {

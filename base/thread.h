@@ -9,6 +9,9 @@
 /* Seconds since some fixed moment. */
 double clock_now(void);
 
+/* A clock that stands still while the calling thread runs. */
+double clock_off_core(void);
+
 /* Starts a thread with signals blocked, so that signals reach the program's own threads. */
 replayd_status thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
                             void *argument, replayd_error *error);

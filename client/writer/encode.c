@@ -1,6 +1,8 @@
 /* A stream's encoder: from its raw rows to parcels in the outbox. */
 #include <stdlib.h>
 
+#include <math.h>
+
 #include "client/writer/writer.h"
 #include "proto/row.h"
 
@@ -8,6 +10,10 @@
 #define LARGE_CHUNK_BYTES MB
 #define LEAST_OPEN_BYTES (16 * KB)
 #define TURN_BYTES (256 * KB) /* raw, after which an encoder lets the others have a turn */
+
+/* "auto" is best for as long as that waits for a core at most this share of the time. */
+#define CROWDED_SHARE 0.02
+#define PATIENCE_SECONDS 1.0 /* over which that is reckoned */
 
 uint64_t stream_appended_progress(const struct stream *stream)
 {
@@ -22,7 +28,15 @@ static enum effort choose_effort(const replayd_writer *writer)
     /* One step of each stream is no backlog, however large. */
     uint64_t backlog =
         excess(writer->unencoded_steps, writer->stream_count) * writer->schema->step_bytes;
-    return backlog > (uint64_t)writer->options.queue_bytes / 4 ? EFFORT_FAST : EFFORT_BEST;
+    bool is_behind = backlog > (uint64_t)writer->options.queue_bytes / 4;
+    return is_behind || writer->crowded_until > clock_now() + PATIENCE_SECONDS ? EFFORT_FAST
+                                                                               : EFFORT_BEST;
+}
+
+/* Time in which the encoder had no core shows that others want it, such as a learner. */
+static void note_crowding(replayd_writer *writer, double seconds)
+{
+    writer->crowded_until = fmax(writer->crowded_until, clock_now()) + seconds / CROWDED_SHARE;
 }
 
 /* The stored size at which a chunk closes even between keys: to bound all the open ones together,
@@ -190,7 +204,10 @@ void run_encoder(struct task *task, struct codec *codec)
     uint64_t turn_end = stream->encoded + divide_up(TURN_BYTES, writer->schema->step_bytes);
     while (!writer->failure && stream->encoded < min_u64(stream->rows.end, turn_end)) {
         enum effort effort = choose_effort(writer);
+        double idle = clock_off_core();
         bool full = add_rows(stream, chunk, paged_end(stream), codec, effort, true);
+        if (effort == EFFORT_BEST)
+            note_crowding(writer, clock_off_core() - idle);
         writer->unencoded_steps -= chunk->first + chunk->rows - stream->encoded;
         stream->encoded = chunk->first + chunk->rows;
         if (full)

@@ -77,6 +77,7 @@ struct replayd_writer {
     struct segment_pool segments;
     uint64_t unencoded_steps, uncovered_steps, unconfirmed_steps;
     uint64_t parcel_bytes; /* in outboxes and inserts */
+    double crowded_until;  /* when its encoders will have made up for their waits for a core */
 
     struct outlet *outlets, *outlets_end; /* one for each of the table's shards */
     struct task courier;

@@ -325,7 +325,7 @@ REPLAYD_API void replayd_table_close(replayd_table *table);
 typedef struct replayd_writer replayd_writer;
 
 typedef enum replayd_compression {
-    REPLAYD_COMPRESSION_AUTO = 0, /* best while that keeps up with the caller, else fast */
+    REPLAYD_COMPRESSION_AUTO = 0, /* best while that keeps up and has cores to spare, else fast */
     REPLAYD_COMPRESSION_BEST = 1,
     REPLAYD_COMPRESSION_FAST = 2
 } replayd_compression;

@@ -70,7 +70,7 @@ class Table(Resource):
         """Starts a new stream: the steps of one environment, episode after episode.
 
         Args:
-            compression: "auto" is "best" while that keeps up with the caller, else "fast".
+            compression: "auto" is "best" while that keeps up and has cores to spare, else "fast".
             paced: If false, as for an import, `samples_per_insert` neither counts these steps nor
                 holds them back.
             flush_seconds: Steps are flushed at most this long after they are appended.
