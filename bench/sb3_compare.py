@@ -81,7 +81,8 @@ def atari(buffer: str, game: str, fill: int, steps: int, ram_gb: float) -> dict[
     gymnasium.register_envs(ale_py)
     env = VecFrameStack(make_atari_env(f"{game}NoFrameskip-v4", seed=0), 4)
     options = BUFFERS[buffer] and BUFFERS[buffer] | {"replay_buffer_kwargs": {"ram_gb": ram_gb}}
-    model = DQN("CnnPolicy", env, learning_starts=fill, seed=0, device="cpu", **options)
+    options = options | {"buffer_size": 100_000, "learning_starts": fill}
+    model = DQN("CnnPolicy", env, seed=0, device="cpu", **options)
     empty = _memory()
     model.learn(fill)
     filled = _memory()
@@ -163,7 +164,7 @@ def main() -> None:
     frames = commands.add_parser("atari", help="DQN's speed and memory on stacked frames")
     frames.set_defaults(run=compare_atari)
     frames.add_argument("--game", default="Breakout")
-    frames.add_argument("--fill", type=int, default=10_000, help="steps before training")
+    frames.add_argument("--fill", type=int, default=20_000, help="steps before training")
     frames.add_argument("--steps", type=int, default=1_500, help="steps of training")
     frames.add_argument("--ram-gb", type=float, default=1.0)
     frames.add_argument("--threads", type=int, default=1, help="for PyTorch")
