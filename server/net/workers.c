@@ -117,6 +117,7 @@ static void *run_committer(void *argument)
 {
     struct workers *workers = argument;
     struct committer committer = {workers, {workers->catalog}};
+    spare_hold(&committer.commit.spare, workers->catalog->folder);
     uint64_t bytes = workers->catalog->budget->commit_bytes;
     double chores_due = 0, tending_due = 0;
     for (struct list taken; queue_take(&workers->writes, chores_due, bytes, &taken);) {

@@ -185,10 +185,10 @@ TEST(the_others_go_on_the_budget_holds_and_resources_come_back)
     struct rig rig = {0};
     test_server_start(&rig.server, "--ram-gb", "0.25");
     pid_t server = rig.server.pid;
-    int64_t idle_files = process_descriptors(server);
     rig_connect(&rig, table_options(REPLAYD_UNSET));
     *crowd = (struct crowd){rig.server, rig_write_stream(&rig, 0, FIXED_STEPS - 1),
                             test_is_soak() ? MOST_CLIENTS : 32};
+    int64_t idle_files = process_descriptors(server) - 1; /* but for this connection */
     rig_disconnect(&rig); /* so that no thread is forked away */
     for (size_t i = 0; i < crowd->count; i++)
         fork_member(i);
