@@ -70,7 +70,10 @@ def contents(table):
 @contextmanager
 def replayctl(*words, **options):
     """In a process of its own."""
-    code = "import sys; from replayd._ctl import main; sys.exit(main())"
+    code = (  # tests that run in a shell's background inherit an ignored SIGINT
+        "import signal, sys; signal.signal(signal.SIGINT, signal.default_int_handler); "
+        "from replayd._ctl import main; sys.exit(main())"
+    )
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", code, *map(str, words)], **pipes | options) as run:
         try:

@@ -1,7 +1,7 @@
 """The metrics command: the figures of `status`, under the names that Prometheus expects."""
 
-import signal
 import threading
+import time
 from argparse import ArgumentTypeError, Namespace
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -87,7 +87,7 @@ def run(options: Namespace) -> None:
             ) from error
         say(f"serving metrics on http://{host}:{http.server_port}/metrics")
         while True:
-            signal.pause()
+            time.sleep(0.2)  # a signal that another thread takes would not end a longer wait
 
 
 class _Collector(Collector):
