@@ -189,7 +189,7 @@ TEST(the_others_go_on_the_budget_holds_and_resources_come_back)
     *crowd = (struct crowd){rig.server, rig_write_stream(&rig, 0, FIXED_STEPS - 1),
                             test_is_soak() ? MOST_CLIENTS : 32};
     int64_t idle_files = process_descriptors(server) - 1; /* but for this connection */
-    rig_disconnect(&rig); /* so that no thread is forked away */
+    rig_disconnect(&rig);                                 /* so that no thread is forked away */
     for (size_t i = 0; i < crowd->count; i++)
         fork_member(i);
     await_turns(CALM, false);
