@@ -112,6 +112,18 @@ static bool overflow_is_sound(struct walk *walk, const struct descent *descent, 
            (descent->kind == OF_ENTRIES || claim_free_pages(walk, span_of(head + 1, size)));
 }
 
+/* A branch's leaves, all at once: a cold disk would otherwise be waited for at each. */
+static void ask_for_leaves(const struct store *store, const struct page_head *head,
+                           struct span offsets)
+{
+    while (offsets.size > 0) {
+        struct span node = span_of(head, store->page_bytes);
+        take_span(&node, take_u16(&offsets));
+        uint64_t offset = (uint64_t)take_u32(&node) * store->page_bytes;
+        governor_prefetch(store->governor, (struct file_range){offset, store->page_bytes});
+    }
+}
+
 /* NOLINTBEGIN(misc-no-recursion): trees nest once, and have at most MOST_LEVELS. */
 static bool entry_is_sound(struct walk *walk, struct descent *descent, uint16_t flags,
                            uint32_t size, struct span *node)
@@ -138,6 +150,8 @@ static bool page_is_sound(struct walk *walk, struct descent *descent, uint64_t n
         head->nodes_start > walk->store->page_bytes)
         return false;
     struct span offsets = span_of(head + 1, excess(head->offsets_end, sizeof *head));
+    if (levels == 2)
+        ask_for_leaves(walk->store, head, offsets);
     uint64_t filled = head->nodes_start; /* the nodes fill the rest of the page, with no gaps */
     for (bool is_first = true; offsets.size > 0; is_first = false) {
         struct span node = span_of(head, walk->store->page_bytes);
