@@ -2,7 +2,7 @@
 # The long runs behind docs/promises.md. ./dev sources this file, after scripts/c.sh.
 
 SOAK_TESTS=(kill power_loss network bad_clients garbage disk_full disk_errors damage allocation
-    large_store mixed_load)
+    mixed_load large_store)
 SOAK_FUZZERS=(request reply chunk npz)
 
 # The same tests as in CI, which take their full sizes from REPLAYD_SOAK. Each run has a new seed.
