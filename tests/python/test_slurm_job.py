@@ -15,9 +15,11 @@ JOB = Path(__file__).parents[2] / "examples/cluster/slurm_job.sh"
 # It says how many steps it found and adds 100. Its priorities are never flushed.
 TRAINER = """
 import signal, sys
+
+# Before NumPy starts threads, which would die of a second SIGTERM.
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 import replayd
 
-signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
 with replayd.connect(timeout=60) as client:
     table = client.table("train", prioritized=True, alpha=1)
     found = len(table)
