@@ -8,6 +8,8 @@
 #include <stdint.h>
 #include <string.h>
 
+#include "base/error.h"
+
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__,
                "arrays are stored as they lie in memory");
 
@@ -31,6 +33,7 @@ static inline void put_bytes(struct buffer *buffer, const void *data, size_t siz
 {
     bool fits = !buffer->failed && size < buffer->capacity - buffer->size;
     if ((fits || buffer_reserve(buffer, size)) && size > 0) {
+        INVARIANT(data);
         memcpy(buffer->data + buffer->size, data, size);
         buffer->size += size;
     }
