@@ -59,14 +59,19 @@ static void fill_disk(void)
     close(file);
 }
 
+static replayd_writer *start_table_that_waits(struct rig *rig)
+{
+    mount_disk(rig);
+    replayd_table_options options = table_options(REPLAYD_UNSET);
+    options.when_full = REPLAYD_FULL_WAIT;
+    rig_start_table(rig, options, NULL);
+    return rig_impatient_writer(rig);
+}
+
 TEST(a_table_that_does_not_evict_waits_with_the_cause_is_sampled_and_recovers)
 {
     struct rig rig;
-    mount_disk(&rig);
-    replayd_table_options options = table_options(REPLAYD_UNSET);
-    options.when_full = REPLAYD_FULL_WAIT;
-    rig_start_table(&rig, options, NULL);
-    replayd_writer *writer = rig_impatient_writer(&rig);
+    replayd_writer *writer = start_table_that_waits(&rig);
     insist_on_steps(writer, 0, 199);
     fill_disk();
     int64_t next = 200;
@@ -119,11 +124,7 @@ TEST(a_table_that_evicts_keeps_its_newest_steps_and_grows_again)
 TEST(a_table_on_a_full_disk_can_be_cleared_and_filled_again)
 {
     struct rig rig;
-    mount_disk(&rig);
-    replayd_table_options options = table_options(REPLAYD_UNSET);
-    options.when_full = REPLAYD_FULL_WAIT;
-    rig_start_table(&rig, options, NULL);
-    replayd_writer *writer = rig_impatient_writer(&rig);
+    replayd_writer *writer = start_table_that_waits(&rig);
     insist_on_steps(writer, 0, 5999);
     fill_disk();
     int64_t next = 6000;
