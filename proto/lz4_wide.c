@@ -3,10 +3,12 @@
 #ifdef __x86_64__
 #include <immintrin.h>
 
+#include "base/numbers.h"
+
 #define WIDE __attribute__((target("avx2"))) static inline
 #define RARELY(condition) __builtin_expect(!!(condition), 0)
 
-enum { LANE = 16, VECTOR = 32, LEAST_MATCH = 4, NIBBLE_MAX = 15 };
+enum { LANE = 16, VECTOR = 32, ROUND = LZ4_WIDE_SLACK_BYTES, LEAST_MATCH = 4, NIBBLE_MAX = 15 };
 
 bool lz4_wide_is_available(void)
 {
@@ -42,20 +44,29 @@ WIDE __m256i repeat(const uint8_t *from, size_t period)
     return _mm256_shuffle_epi8(twice, load(indexes[period - 1]));
 }
 
+/* It may copy up to a round too much. */
+WIDE void copy_rounds(uint8_t *to, const uint8_t *from, size_t size)
+{
+    for (size_t at = 0; at < size; at += ROUND) {
+        store(to + at, load(from + at));
+        store(to + at + VECTOR, load(from + at + VECTOR));
+    }
+}
+
 WIDE void copy_match(uint8_t *out, size_t offset, size_t size)
 {
-    const uint8_t *end = out + size;
-    if (RARELY(offset < VECTOR && offset < size)) {
+    if (RARELY(offset < min_u64(size, VECTOR))) {
         __m256i pattern = repeat(out - offset, offset);
-        for (size_t step = VECTOR - (unsigned)VECTOR % (unsigned)offset; out < end; out += step)
+        size_t step = VECTOR - (unsigned)VECTOR % (unsigned)offset;
+        for (const uint8_t *end = out + size; out < end; out += 2 * step) {
             store(out, pattern);
+            store(out + step, pattern);
+        }
         return;
     }
-    do { /* most need no more than one round, so the branch is seldom missed */
-        store(out, load(out - offset));
-        store(out + VECTOR, load(out + VECTOR - offset));
-        out += LZ4_WIDE_SLACK_BYTES;
-    } while (out < end);
+    store(out, load(out - offset));
+    if (RARELY(size > VECTOR))
+        copy_rounds(out + VECTOR, out + VECTOR - offset, size - VECTOR);
 }
 
 /* Adds up the bytes that extend a length, after one that was `last`. */
@@ -72,36 +83,40 @@ WIDE size_t extension(const uint8_t **in, const uint8_t *end, size_t last)
 __attribute__((target("avx2"))) bool lz4_wide_decode(struct span block, struct lz4_output output)
 {
     const uint8_t *in = block.data, *in_end = in + block.size;
-    size_t done = 0, stop = output.needed < output.size ? output.needed : SIZE_MAX;
+    uint8_t *out = output.raw, *out_end = out + output.size;
+    const uint8_t *key = out - output.key_size;
+    const uint8_t *stop = output.needed < output.size ? out + output.needed : out_end + 1;
     while (in < in_end) {
-        if (done >= stop)
+        if (out >= stop)
             return true;
-        uint8_t token = *in++;
-        size_t literals = token >> 4;
+        size_t token = *in++, literals = token >> 4;
         /* Room for a whole lane, which then has the offset and the next byte too, or nearly. */
         if (RARELY(literals == NIBBLE_MAX || in_end - in <= LANE)) {
             literals += extension(&in, in_end, literals == NIBBLE_MAX ? UINT8_MAX : 0);
             size_t left = (size_t)(in_end - in);
-            if (literals > left || literals > output.size - done)
+            if (literals > left || literals > (size_t)(out_end - out))
                 return false;
-            memcpy(output.raw + done, in, literals);
+            if (left - literals >= ROUND)
+                copy_rounds(out, in, literals);
+            else
+                memcpy(out, in, literals);
             if (left - literals < 3)
-                return left == literals && done + literals == output.size;
+                return left == literals && out + literals == out_end;
         } else {
-            memcpy(output.raw + done, in, LANE);
+            memcpy(out, in, LANE);
         }
         in += literals;
-        done += literals;
+        out += literals;
 
         size_t offset = in[0] | (size_t)in[1] << 8, size = token & NIBBLE_MAX;
-        size_t is_longer = size == NIBBLE_MAX,
-               more = in[2] & -is_longer; /* with no branch to miss */
+        size_t is_longer = size == NIBBLE_MAX;
+        size_t more = in[2] & -is_longer; /* with no branch to miss */
         in += 2 + is_longer;
         size += LEAST_MATCH + more + extension(&in, in_end, more);
-        if (RARELY(done + size > output.size || offset - 1 >= done + output.key_size))
+        if (RARELY((ptrdiff_t)size > out_end - out || offset - 1 >= (size_t)(out - key)))
             return false;
-        copy_match(output.raw + done, offset, size);
-        done += size;
+        copy_match(out, offset, size);
+        out += size;
     }
     return false;
 }
