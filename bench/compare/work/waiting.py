@@ -16,7 +16,21 @@ _RAW_BYTES = 1 * GB
 _WORK_SECONDS = 0.01
 _STEPS_PER_SECOND = 5000
 _TICK_SECONDS = 0.001
+_WARM_UP_BATCHES = 20
 _ROUND = 7.5  # times the usual length, since a 99th percentile takes hundreds of batches
+
+
+def _work(session: Session, batches: int) -> list[float]:
+    """Returns how long it waited for each."""
+    waits = []
+    for _ in range(batches):
+        asked = time.perf_counter()
+        _batch = next(session.batches)
+        arrived = time.perf_counter()
+        waits.append(arrived - asked)
+        while time.perf_counter() < arrived + _WORK_SECONDS:  # keeps a core busy
+            pass
+    return waits
 
 
 def learn(session: Session, seconds: float) -> Round:
@@ -32,17 +46,14 @@ def learn(session: Session, seconds: float) -> Round:
         session.buffer.flush()
         yield inserted
 
-    waits = []
-    with team.Team([act]) as actors, session.measure(actors.pids) as measured:
-        actors.start()
-        for _ in range(max(1, round(seconds / _WORK_SECONDS))):
-            asked = time.perf_counter()
-            _batch = next(session.batches)
-            arrived = time.perf_counter()
-            waits.append(arrived - asked)
-            while time.perf_counter() < arrived + _WORK_SECONDS:  # keeps a core busy
-                pass
-        actors.finish()
+    with team.Team([act]) as actors:
+        # Forking the actor has left this process to copy each page of its batches when it next
+        # writes it.
+        _work(session, _WARM_UP_BATCHES)
+        with session.measure(actors.pids) as measured:
+            actors.start()
+            waits = _work(session, max(1, round(seconds / _WORK_SECONDS)))
+            actors.finish()
     measured.count, measured.value = len(waits), float(np.percentile(waits, 99)) * 1000
     return measured
 
