@@ -60,17 +60,16 @@ static inline struct span take_span(struct span *span, size_t size)
 {
     /* Member by member: copying a whole span that was just written in parts stalls the CPU. */
     const uint8_t *data = span->data;
-    if (span->failed || size > span->size) {
-        span->data = NULL;
-        span->size = 0;
+    bool failed = span->failed || size > span->size;
+    if (failed) {
+        span->data = data = NULL;
+        span->size = size = 0;
         span->failed = true;
-        return (struct span){.failed = true};
-    }
-    if (size > 0) {
+    } else if (size > 0) {
         span->data += size;
         span->size -= size;
     }
-    return span_of(data, size);
+    return (struct span){data, size, failed};
 }
 
 /* Defines put_u8(buffer, value) and take_u8(span), and their likes. */

@@ -4,8 +4,8 @@ add_library(replayd SHARED
   client.c describe.c opening.c pool.c posts.c round.c shards.c table.c update.c wait.c
   connection/address.c connection/connection.c connection/dealer.c
   sampler/deal.c sampler/decode.c sampler/derive.c sampler/drawer.c sampler/errands.c
-  sampler/fetcher.c sampler/gather.c sampler/job.c sampler/layout.c sampler/read.c sampler/ring.c
-  sampler/sampler.c sampler/shares.c sampler/tab.c
+  sampler/fetcher.c sampler/gather.c sampler/job.c sampler/layout.c sampler/local_file.c
+  sampler/read.c sampler/ring.c sampler/sampler.c sampler/shares.c sampler/tab.c
   writer/admit.c writer/append.c writer/deliver.c writer/encode.c writer/place.c
   writer/row_queue.c writer/writer.c)
 target_include_directories(replayd INTERFACE $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

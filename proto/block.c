@@ -138,17 +138,17 @@ bool block_decode(const struct block *block, struct block_place place, uint8_t *
     return true;
 }
 
-const uint8_t *block_open(struct codec *codec, const struct block *block, struct block_place place,
-                          struct block_part part)
+const uint8_t *block_open(struct codec *codec, const struct block *block,
+                          const struct block_place *place, const struct block_part *part)
 {
-    uint8_t *raw = codec->scratch + part.key_size;
-    if (block->encoding == ENCODING_RAW && !part.is_key)
-        return block->payload.size == part.size && block_is_whole(block, place)
+    uint8_t *raw = codec->scratch + part->key_size;
+    if (block->encoding == ENCODING_RAW && !part->is_key)
+        return block->payload.size == part->size && block_is_whole(block, *place)
                    ? block->payload.data
                    : NULL;
-    struct lz4_output output = {raw, part.size, part.key_size, part.needed};
+    struct lz4_output output = {raw, part->size, part->key_size, part->needed};
     bool decoded = block->encoding == ENCODING_LZ4 && lz4_wide_is_available()
-                       ? block_is_whole(block, place) && lz4_wide_decode(block->payload, output)
-                       : block_decode(block, place, raw, part.size, part.key_size);
+                       ? block_is_whole(block, *place) && lz4_wide_decode(block->payload, output)
+                       : block_decode(block, *place, raw, part->size, part->key_size);
     return decoded ? raw : NULL;
 }

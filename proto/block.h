@@ -66,8 +66,8 @@ struct block_part {
 };
 
 /* The same, but faster, since it chooses where: the bytes last until the next call. NULL if not. */
-const uint8_t *block_open(struct codec *codec, const struct block *block, struct block_place place,
-                          struct block_part part);
+const uint8_t *block_open(struct codec *codec, const struct block *block,
+                          const struct block_place *place, const struct block_part *part);
 
 /* XXH3, for whatever else is stored. */
 uint64_t checksum(struct span bytes, uint64_t seed);

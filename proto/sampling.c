@@ -155,30 +155,47 @@ void wanted_take(struct span *in, const struct schema *schema, struct wanted *wa
         wanted->rows[i] = take_u32(in);
 }
 
+void gap_put(struct buffer *out, struct gap gap)
+{
+    put_u32(out, gap.at);
+    put_u32(out, (uint32_t)gap.range.size);
+    put_u64(out, gap.range.offset);
+}
+
+struct gap gap_take(struct span *in)
+{
+    struct gap gap;
+    gap.at = take_u32(in);
+    gap.range.size = take_u32(in);
+    gap.range.offset = take_u64(in);
+    in->failed |= gap.range.offset > INT64_MAX - UINT32_MAX;
+    return gap;
+}
+
 void wire_slice_put(struct buffer *out, const struct wire_slice *slice)
 {
     put_u64(out, slice->slice.first);
     put_u16(out, (uint16_t)slice->slice.chunk_rows);
     put_u16(out, (uint16_t)slice->slice.rows.from);
     put_u16(out, (uint16_t)slice->slice.rows.to);
+    put_u16(out, (uint16_t)(slice->gaps.size / WIRE_GAP_BYTES));
     put_u32(out, (uint32_t)slice->blocks.size);
     put_bytes(out, slice->flags.data, slice->flags.size);
 }
 
-struct wire_slice wire_slice_take(struct span *in)
+void wire_slice_take(struct span *in, struct wire_slice *slice)
 {
-    struct wire_slice slice = {0};
-    struct rows *rows = &slice.slice.rows;
-    slice.slice.first = take_u64(in);
-    slice.slice.chunk_rows = take_u16(in);
+    struct rows *rows = &slice->slice.rows;
+    slice->slice.first = take_u64(in);
+    slice->slice.chunk_rows = take_u16(in);
     rows->from = take_u16(in);
     rows->to = take_u16(in);
-    uint32_t block_bytes = take_u32(in);
-    in->failed |= rows->from >= rows->to || rows->to > slice.slice.chunk_rows ||
-                  slice.slice.first >= POSITION_LIMIT;
-    slice.flags = take_span(in, rows->to - rows->from);
-    slice.blocks = take_span(in, block_bytes);
-    return slice;
+    size_t gap_count = take_u16(in), block_bytes = take_u32(in);
+    in->failed |= rows->from >= rows->to || rows->to > slice->slice.chunk_rows ||
+                  slice->slice.first >= POSITION_LIMIT;
+    slice->flags = take_span(in, rows->to - rows->from);
+    slice->gaps = take_span(in, gap_count * WIRE_GAP_BYTES);
+    slice->blocks = take_span(in, block_bytes);
 }
 
 void settlement_put(struct buffer *out, const struct settlement *settlement)

@@ -3,6 +3,7 @@
 #ifndef PROTO_SAMPLING_H
 #define PROTO_SAMPLING_H
 
+#include "base/data_file.h"
 #include "proto/chunk.h"
 
 enum { WIRE_MAX_DRAWS = 16384, WIRE_MAX_EPISODES = 4096 };
@@ -102,18 +103,28 @@ void wanted_take(struct span *in, const struct schema *schema, struct wanted *wa
 
 enum step_flag { STEP_FIRST = 1, STEP_LAST = 2, STEP_TERMINAL = 4, STEP_FINAL = 8 };
 
-enum { WIRE_SLICE_HEAD_BYTES = 18 };
+/* Some of a slice's blocks, which the reply leaves for its client to read from the data file. */
+struct gap {
+    uint32_t at; /* so many bytes of the blocks that did travel come before it */
+    struct file_range range;
+};
+
+void gap_put(struct buffer *out, struct gap gap);
+struct gap gap_take(struct span *in);
+
+enum { WIRE_SLICE_HEAD_BYTES = 20, WIRE_GAP_BYTES = 16 };
 
 /* A reply's slices follow one another through its request's stretches. */
 struct wire_slice {
     struct slice slice; /* its stream and start do not travel */
     struct span flags;  /* a byte of step_flag for each row */
+    struct span gaps;   /* in its blocks, in their order */
     struct span blocks; /* the ranges that slice_ranges gives, then the rows of paged fields */
 };
 
-/* Puts all but the blocks themselves, of which it needs only the size. */
+/* Puts all but the gaps and the blocks, of which it needs only the sizes. */
 void wire_slice_put(struct buffer *out, const struct wire_slice *slice);
-struct wire_slice wire_slice_take(struct span *in);
+void wire_slice_take(struct span *in, struct wire_slice *slice);
 
 /* What has become of a sampler's draws. */
 struct settlement {

@@ -122,14 +122,28 @@ static replayd_status place_field(struct schema *schema, size_t index, replayd_e
     return REPLAYD_OK;
 }
 
-static void choose_layout(struct field *field)
+static bool is_floating(replayd_dtype dtype)
+{
+    return dtype == REPLAYD_FLOAT16 || dtype == REPLAYD_BFLOAT16 || dtype == REPLAYD_FLOAT32 ||
+           dtype == REPLAYD_FLOAT64;
+}
+
+/* A transition needs a row or two, and gets their whole band. So floats, which lz4 can do little
+ * with, have bands that are only just long enough to be worth their heads. */
+static size_t plain_band_rows(const struct field *field, replayd_dtype dtype)
+{
+    size_t rows = KB / field->bytes;
+    return is_floating(dtype) ? min_u64(max_u64(rows / 4, 4), rows) : rows;
+}
+
+static void choose_layout(struct field *field, replayd_dtype dtype)
 {
     /* lz4 looks back 64 KB, which must reach from a band's last row to its key. */
-    const size_t most_stripe_bytes = 14 * KB, least_keyed_bytes = 512, plain_band_bytes = KB;
+    const size_t most_stripe_bytes = 14 * KB, least_keyed_bytes = 512;
     bool keyed = field->bytes >= least_keyed_bytes;
     field->stripe_bytes =
         (uint32_t)divide_up(field->bytes, divide_up(field->bytes, most_stripe_bytes));
-    field->band_rows = (uint16_t)(keyed ? 4 : plain_band_bytes / field->bytes);
+    field->band_rows = (uint16_t)(keyed ? 4 : plain_band_rows(field, dtype));
     field->bands_per_key = (uint16_t)(keyed ? (KEY_INTERVAL - 1) / field->band_rows : 0);
     field->every = 1;
 }
@@ -201,7 +215,7 @@ replayd_status schema_create(const replayd_array *arrays, size_t count, int skip
                  schema->arrays[i].name);
         status = place_field(schema, i, error);
         if (status == REPLAYD_OK)
-            choose_layout(&schema->fields[i]);
+            choose_layout(&schema->fields[i], schema->arrays[i].dtype);
     }
     return deliver(schema, status, out);
 }

@@ -8,23 +8,27 @@
 #include "proto/row.h"
 
 #define BYTES_WORTH_A_THREAD (512 * KB)
-#define CACHED_BATCH_BYTES (4 * MB) /* larger batches push each other out of the cache */
+#define CACHED_BYTES (8 * MB) /* of prefetched batches; more push each other out of the cache */
 
 struct helper {
     struct task task;
     struct decoder *decoder;
+    struct buffer blocks;
 };
 
 struct decoder {
     const replayd_table *table;
     const struct layout *layout;
     size_t step_bytes; /* of the batch, for each row that is read */
+    void *(*copy)(void *to, const void *from, size_t size);
     struct codec *codec;
+    struct buffer blocks;
 
     /* The run under way. */
     struct part *parts;
     size_t count;
     uint64_t store;
+    struct local_file file;
     atomic_size_t next;
 
     size_t helper_count;
@@ -42,32 +46,33 @@ static uint8_t *info_at(const struct decoder *decoder, const struct part *part, 
     return batch_of(part) + layout_info(decoder->layout, info)->offset + offset;
 }
 
-/* Where the rows of `entry` go, which begin `shift` steps after the draw's start. */
-static struct row_sink sink_for(const struct decoder *decoder, const struct part *part,
-                                const struct layout_entry *entry, int64_t shift)
+/* Finds where the rows of `entry` go, which begin `shift` steps after the draw's start. */
+static void aim(struct row_sink *sink, const struct decoder *decoder, const struct part *part,
+                const struct layout_entry *entry, int64_t shift)
 {
     const struct slice *slice = &part->wire.slice;
     int64_t position = (int64_t)slice->start + shift;
-    struct row_sink sink = {slice_overlap(slice, position, entry->rows), NULL,
-                            decoder->layout->host_bytes > CACHED_BATCH_BYTES ? copy_around_cache
-                                                                             : memcpy};
+    struct rows rows = slice_overlap(slice, position, entry->rows);
+    if (rows.from == rows.to)
+        return;
     size_t row = pick_row(part->pick) * entry->rows +
-                 (size_t)((int64_t)(slice->first + sink.rows.from) - position);
-    if (sink.rows.from < sink.rows.to)
-        sink.out = batch_of(part) + entry->offset +
-                   row * decoder->table->schema->fields[entry->field].bytes;
-    return sink;
+                 (size_t)((int64_t)(slice->first + rows.from) - position);
+    sink->rows = rows;
+    sink->out =
+        batch_of(part) + entry->offset + row * decoder->table->schema->fields[entry->field].bytes;
+    sink->copy = decoder->copy;
 }
 
+/* `sinks` start with no rows. */
 static void find_sinks(const struct decoder *decoder, const struct part *part,
                        const struct layout_entry *entry, struct row_sink sinks[ROW_SINKS])
 {
     const struct layout *layout = decoder->layout;
     const struct layout_entry *next = layout_next(layout, entry);
     int64_t shift = next ? -(int64_t)layout->shape.history : 0;
-    sinks[0] = sink_for(decoder, part, entry == layout->returns ? &layout->rewards : entry, shift);
-    sinks[1] =
-        next ? sink_for(decoder, part, next, shift + part->pick->draw.steps) : (struct row_sink){0};
+    aim(&sinks[0], decoder, part, entry == layout->returns ? &layout->rewards : entry, shift);
+    if (next)
+        aim(&sinks[1], decoder, part, next, shift + part->pick->draw.steps);
 }
 
 static bool decode_paged(const struct schema *schema, size_t index, const struct slice *slice,
@@ -101,7 +106,7 @@ static bool decode_fields(const struct decoder *decoder, struct codec *codec,
         struct rows rows = slice_wanted_rows(slice, decoder->layout->wanted.rows[entry->field]);
         if (rows.from == rows.to || field_is_paged(&schema->fields[entry->field]) != paged)
             continue;
-        struct row_sink sinks[ROW_SINKS];
+        struct row_sink sinks[ROW_SINKS] = {0};
         find_sinks(decoder, part, entry, sinks);
         if (paged ? !decode_paged(schema, entry->field, slice, rows, blocks, sinks)
                   : !slice_decode_field(codec, schema, entry->field, slice, rows, blocks, sinks))
@@ -128,29 +133,34 @@ static void write_info(const struct decoder *decoder, const struct part *part)
     }
 }
 
-static bool decode_part(const struct decoder *decoder, struct codec *codec, const struct part *part)
+static bool decode_part(const struct decoder *decoder, struct codec *codec, const struct part *part,
+                        struct span blocks)
 {
-    struct span blocks = part->wire.blocks;
     write_info(decoder, part);
-    return decode_fields(decoder, codec, part, false, &blocks) &&
+    return !blocks.failed && decode_fields(decoder, codec, part, false, &blocks) &&
            (decoder->table->schema->paged_bytes == 0 ||
             decode_fields(decoder, codec, part, true, &blocks));
 }
 
-static void decode_some(struct decoder *decoder, struct codec *codec)
+static void decode_some(struct decoder *decoder, struct codec *codec, struct buffer *scratch)
 {
-    for (size_t i; (i = decoder->next++) < decoder->count;)
-        decoder->parts[i].is_damaged = !decode_part(decoder, codec, &decoder->parts[i]);
+    for (size_t i; (i = decoder->next++) < decoder->count;) {
+        struct part *part = &decoder->parts[i];
+        struct span blocks = local_file_fill_gaps(decoder->file, &part->wire, scratch);
+        part->is_damaged = !decode_part(decoder, codec, part, blocks);
+    }
     copy_around_cache_end();
 }
 
 static void run_helper(struct task *task, struct codec *codec)
 {
-    decode_some(CONTAINER_OF(task, struct helper, task)->decoder, codec);
+    struct helper *helper = CONTAINER_OF(task, struct helper, task);
+    decode_some(helper->decoder, codec, &helper->blocks);
 }
 
-struct decoder *decoder_create(const replayd_table *table, const struct layout *layout)
+struct decoder *decoder_create(const replayd_table *table, const struct ring *ring)
 {
+    const struct layout *layout = ring_layout(ring);
     struct pool *pool = table->client->pool;
     size_t helpers = pool_threads(pool) - 1;
     struct decoder *decoder = calloc(1, sizeof *decoder + helpers * sizeof *decoder->helpers);
@@ -162,6 +172,7 @@ struct decoder *decoder_create(const replayd_table *table, const struct layout *
     decoder->layout = layout;
     decoder->step_bytes =
         layout->host_bytes / layout->draws / (layout->shape.length + layout->shape.history);
+    decoder->copy = ring_prefetch_bytes(ring) > CACHED_BYTES ? copy_around_cache : memcpy;
     decoder->helper_count = helpers;
     for (size_t i = 0; i < helpers; i++) {
         decoder->helpers[i].decoder = decoder;
@@ -172,16 +183,22 @@ struct decoder *decoder_create(const replayd_table *table, const struct layout *
 
 void decoder_free(struct decoder *decoder)
 {
-    if (decoder)
-        codec_free(decoder->codec);
+    if (!decoder)
+        return;
+    for (size_t i = 0; i < decoder->helper_count; i++)
+        buffer_free(&decoder->helpers[i].blocks);
+    buffer_free(&decoder->blocks);
+    codec_free(decoder->codec);
     free(decoder);
 }
 
-void decoder_run(struct decoder *decoder, struct part *parts, size_t count, uint64_t store)
+void decoder_run(struct decoder *decoder, struct part *parts, size_t count, uint64_t store,
+                 struct local_file file)
 {
     decoder->parts = parts;
     decoder->count = count;
     decoder->store = store;
+    decoder->file = file;
     decoder->next = 0;
     uint64_t steps = 0;
     for (size_t i = 0; i < count; i++)
@@ -190,7 +207,7 @@ void decoder_run(struct decoder *decoder, struct part *parts, size_t count, uint
                              steps * decoder->step_bytes / BYTES_WORTH_A_THREAD);
     for (size_t i = 0; i < helpers; i++)
         task_schedule(&decoder->helpers[i].task, 0);
-    decode_some(decoder, decoder->codec);
+    decode_some(decoder, decoder->codec, &decoder->blocks);
     for (size_t i = 0; i < helpers; i++)
         task_cancel(&decoder->helpers[i].task);
     for (size_t i = 0; i < count; i++)

@@ -4,6 +4,7 @@
 #define CLIENT_SAMPLER_DECODE_H
 
 #include "client/sampler/job.h"
+#include "client/sampler/local_file.h"
 #include "client/table.h"
 
 /* A slice, with the pick that it is part of. */
@@ -15,11 +16,12 @@ struct part {
 
 struct decoder;
 
-/* `table`, which has its schema, and `layout` must outlive it. NULL if memory ran out. */
-struct decoder *decoder_create(const replayd_table *table, const struct layout *layout);
+/* `table`, which has its schema, and `ring` must outlive it. NULL if memory ran out. */
+struct decoder *decoder_create(const replayd_table *table, const struct ring *ring);
 void decoder_free(struct decoder *decoder);
 
-/* The parts come from `store`. It marks the picks of those that are damaged. */
-void decoder_run(struct decoder *decoder, struct part *parts, size_t count, uint64_t store);
+/* The parts come from `store`, which has `file`. It marks the picks of those that are damaged. */
+void decoder_run(struct decoder *decoder, struct part *parts, size_t count, uint64_t store,
+                 struct local_file file);
 
 #endif

@@ -40,7 +40,7 @@ replayd_status drawer_survey(const struct drawer *drawer, double seconds, uint8_
                              uint64_t *starts, replayd_error *error)
 {
     struct buffer body = {0};
-    drawer_put_request(drawer, &drawer->request, &body);
+    drawer_put_request(drawer, &drawer->request, 0, &body);
     struct round round;
     replayd_status status = round_ask(&round, drawer->table->client, drawer->table,
                                       THOSE_THAT_ARE_UP, seconds, WIRE_DRAW, &body, error);
@@ -57,10 +57,11 @@ replayd_status drawer_survey(const struct drawer *drawer, double seconds, uint8_
 }
 
 void drawer_put_request(const struct drawer *drawer, const struct draw_request *request,
-                        struct buffer *out)
+                        uint64_t file_mark, struct buffer *out)
 {
     draw_request_put(out, request);
     wanted_put(out, drawer->table->schema, &ring_layout(drawer->ring)->wanted);
+    put_u64(out, file_mark);
 }
 
 static void post_settlement(struct drawer *drawer, size_t shard, struct settlement settlement)

@@ -37,9 +37,9 @@ bool drawer_collect(struct drawer *drawer, struct list *jobs);
  * no bell rings. */
 double drawer_deal(struct drawer *drawer, struct list *jobs);
 
-/* Puts a request's body, after the table's id. */
+/* Puts a request's body, after the table's id. `file_mark` is the shard's, or 0. */
 void drawer_put_request(const struct drawer *drawer, const struct draw_request *request,
-                        struct buffer *out);
+                        uint64_t file_mark, struct buffer *out);
 
 /* Has the shards that are up check the request, and sums their reports' flags and starts. For any
  * thread. */

@@ -11,13 +11,13 @@ enum {
 replayd_status gatherer_init(struct gatherer *gatherer, replayd_table *table, struct ring *ring,
                              replayd_error *error)
 {
-    const struct layout *layout = ring_layout(ring);
-    *gatherer = (struct gatherer){table, layout, decoder_create(table, layout)};
+    *gatherer = (struct gatherer){table, ring_layout(ring), decoder_create(table, ring)};
     list_init(&gatherer->missing);
     gatherer->backlogs = calloc(table->shard_count, sizeof *gatherer->backlogs);
     for (size_t i = 0; gatherer->backlogs && i < table->shard_count; i++) {
         list_init(&gatherer->backlogs[i].unread);
         errands_init(&gatherer->backlogs[i].reads, table->shards[i].connection, ring_bell(ring));
+        gatherer->backlogs[i].file = local_file_open(&table->client->shards[i].address);
     }
     return gatherer->backlogs && gatherer->decoder ? REPLAYD_OK : FAIL_NO_MEMORY(error);
 }
@@ -30,8 +30,10 @@ void gatherer_recall(struct gatherer *gatherer, size_t shard, struct list *picks
 
 void gatherer_free(struct gatherer *gatherer)
 {
-    for (size_t i = 0; gatherer->backlogs && i < gatherer->table->shard_count; i++)
+    for (size_t i = 0; gatherer->backlogs && i < gatherer->table->shard_count; i++) {
         gatherer_recall(gatherer, i, &gatherer->missing);
+        local_file_close(gatherer->backlogs[i].file);
+    }
     free(gatherer->backlogs);
     decoder_free(gatherer->decoder);
     buffer_free(&gatherer->parts);
@@ -57,6 +59,7 @@ static void send_read(struct gatherer *gatherer, size_t shard)
     buffer_reserve(&request, WIRE_FREE_BYTES);
     put_u8(&request, first->verifies);
     wanted_put(&request, gatherer->table->schema, &gatherer->layout->wanted);
+    put_u64(&request, backlog->file.mark);
     put_u32(&request, first->rows_read);
     struct list picks;
     list_init(&picks);
@@ -92,27 +95,29 @@ static replayd_status take_parts(struct gatherer *gatherer, struct span slices, 
     buffer_clear(&gatherer->parts);
     uint64_t rows = 0;
     while (slices.size > 0) {
-        struct part part = {wire_slice_take(&slices)};
+        struct part *part = (struct part *)buffer_extend(&gatherer->parts, sizeof *part);
+        if (!part)
+            return FAIL_NO_MEMORY(error);
+        wire_slice_take(&slices, &part->wire);
         if (slices.failed || list_is_empty(picks))
             return client_malformed_reply(error);
-        struct pick *pick = part.pick = LIST_FIRST(picks, struct pick, link);
+        struct pick *pick = part->pick = LIST_FIRST(picks, struct pick, link);
         const struct stretch *stretch = &pick->draw.stretch;
-        struct slice *slice = &part.wire.slice;
+        struct slice *slice = &part->wire.slice;
         if (slice->first + slice->rows.from != stretch->start - stretch->before + pick->rows_read ||
-            part.wire.flags.size > rows_left(pick))
+            part->wire.flags.size > rows_left(pick))
             return client_malformed_reply(error);
         slice->stream = stretch->stream;
         slice->start = stretch->start;
-        put_bytes(&gatherer->parts, &part, sizeof part);
-        rows += part.wire.flags.size;
-        pick->rows_read += (uint32_t)part.wire.flags.size;
+        rows += part->wire.flags.size;
+        pick->rows_read += (uint32_t)part->wire.flags.size;
         if (rows_left(pick) == 0)
             list_push(read, list_pop(picks));
     }
     /* A missing stretch cuts a reply short too, so one such does not count for all. */
     if (rows > 0 && !list_is_empty(picks))
         gatherer->reply_rows = max_u64(rows - rows / 8, gatherer->reply_rows / 2);
-    return gatherer->parts.failed ? FAIL_NO_MEMORY(error) : REPLAYD_OK;
+    return REPLAYD_OK;
 }
 
 /* The server then sets the damage aside, and the pick is missing like an evicted one. */
@@ -161,7 +166,7 @@ static void accept_slices(struct gatherer *gatherer, size_t shard, struct list *
     send_reads(gatherer, shard);
     decoder_run(gatherer->decoder, (struct part *)gatherer->parts.data,
                 gatherer->parts.size / sizeof(struct part),
-                client_store(gatherer->table->client, shard));
+                client_store(gatherer->table->client, shard), gatherer->backlogs[shard].file);
     while (!list_is_empty(&read))
         conclude(gatherer, shard, LIST_POP(&read, struct pick, link));
 }

@@ -17,6 +17,7 @@ struct gatherer {
     struct backlog {
         struct list unread; /* picks */
         struct errands reads;
+        struct local_file file;
     } * backlogs; /* one for each shard */
 };
 

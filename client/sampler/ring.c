@@ -141,6 +141,11 @@ const struct layout *ring_layout(const struct ring *ring)
     return ring->layout;
 }
 
+uint64_t ring_prefetch_bytes(const struct ring *ring)
+{
+    return max_u64(ring->prefetch, 1) * ring->layout->host_bytes;
+}
+
 struct bell *ring_bell(struct ring *ring)
 {
     return &ring->bell;

@@ -31,6 +31,7 @@ replayd_status ring_open(struct layout *layout, int device, uint64_t slots, uint
 void ring_close(struct ring *ring);
 
 const struct layout *ring_layout(const struct ring *ring);
+uint64_t ring_prefetch_bytes(const struct ring *ring);
 
 /* It is rung when another batch may be wanted. */
 struct bell *ring_bell(struct ring *ring);

@@ -56,6 +56,7 @@ static replayd_status read_draw(struct request *request, struct reader *reader,
     struct draw_request asked = draw_request_take(&request->body);
     struct read_request reading = {0};
     wanted_take(&request->body, request->table->schema, &reading.wanted);
+    reading.file_mark = take_u64(&request->body);
     status = request_check_body(request);
     if (status != REPLAYD_OK)
         return status;
@@ -80,6 +81,7 @@ static replayd_status read_stretches(struct request *request, struct reader *rea
     struct read_request asked;
     asked.verify = take_bool(&request->body);
     wanted_take(&request->body, request->table->schema, &asked.wanted);
+    asked.file_mark = take_u64(&request->body);
     asked.offset = take_u32(&request->body);
     asked.stretches = take_span(&request->body, max_u64(request->body.size, 1));
     status = request_check_body(request);

@@ -77,7 +77,7 @@ static replayd_status open_environment(struct store *store, const char *path, un
                     text_bytes((double)store->map_bytes).text);
     if (code == MDB_INVALID || code == MDB_VERSION_MISMATCH)
         return FAIL(error, REPLAYD_INVALID,
-                    "\"%s/" FOLDER_DATA_NAME "\" is not an LMDB file, or has lost its start; pass "
+                    "\"%s/" STORE_DATA_NAME "\" is not an LMDB file, or has lost its start; pass "
                     "another --dir",
                     store->folder->path);
     if (code != 0)
@@ -86,6 +86,7 @@ static replayd_status open_environment(struct store *store, const char *path, un
     mdb_env_stat(store->environment, &status);
     mdb_env_get_fd(store->environment, &store->file);
     store->page_bytes = status.ms_psize;
+    store->file_mark = data_file_mark(store->file);
     store_measure(store);
     return REPLAYD_OK;
 }
@@ -202,7 +203,9 @@ static replayd_status govern(struct store *store, replayd_error *error)
         return FAIL(error, REPLAYD_SYSTEM, "cannot read /proc/self/maps; is /proc mounted?");
     store->governor = governor_create(store->budget, store->file, store_measure(store), store->map,
                                       store->map_bytes);
-    return store->governor ? REPLAYD_OK : FAIL_NO_MEMORY(error);
+    store->place_count = store->budget->ram_bytes / (32 * KB); /* twice the chunks that fit */
+    store->places = calloc(store->place_count, sizeof *store->places);
+    return store->governor && store->places ? REPLAYD_OK : FAIL_NO_MEMORY(error);
 }
 
 /* Writes nothing, not even a lock file, until the store is known to be ours. */
@@ -252,7 +255,7 @@ static replayd_status open_for(struct store *store, enum store_use use, replayd_
         return FAIL(error, REPLAYD_NOT_FOUND, "there is no store in \"%s\"", path);
     if (folder_data_bytes(store->folder) == 0)
         return FAIL(error, REPLAYD_CORRUPT,
-                    "the store in \"%s\" is truncated to nothing; delete its " FOLDER_DATA_NAME
+                    "the store in \"%s\" is truncated to nothing; delete its " STORE_DATA_NAME
                     " to start again",
                     path);
     return use == STORE_TO_COPY ? open_beside_server(store, error)
@@ -292,6 +295,7 @@ void store_close(struct store *store)
     if (store->environment)
         mdb_env_close(store->environment);
     buffer_free(&store->written);
+    free(store->places);
     free(store);
 }
 

@@ -17,9 +17,11 @@ struct store {
     int file;
     const uint8_t *map;
     uint64_t map_bytes, page_bytes;
-    uint64_t id;
+    uint64_t id, file_mark;
     _Atomic uint64_t file_bytes, written_bytes;
     struct governor *governor;
+    _Atomic uint64_t *places; /* of values, by their serials; see transaction_find_chunk */
+    size_t place_count;
     /* Of the write transaction: entries with pages of their own, and the bytes of the rest. */
     struct buffer written;
     uint64_t stray_bytes;

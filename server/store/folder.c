@@ -104,7 +104,7 @@ replayd_status folder_conclude_draft(const struct folder *folder, replayd_status
 {
     int at = folder->descriptor;
     if (status == REPLAYD_OK &&
-        (renameat(at, FOLDER_DRAFT_NAME, at, FOLDER_DATA_NAME) != 0 || fsync(at) != 0))
+        (renameat(at, FOLDER_DRAFT_NAME, at, STORE_DATA_NAME) != 0 || fsync(at) != 0))
         status = FAIL(error, REPLAYD_SYSTEM, "cannot make a store in \"%s\": %s", folder->path,
                       strerror(errno));
     folder_discard_draft(folder);
@@ -125,7 +125,7 @@ void folder_close(struct folder *folder)
 
 void folder_remove(const struct folder *folder)
 {
-    unlinkat(folder->descriptor, FOLDER_DATA_NAME, 0);
+    unlinkat(folder->descriptor, STORE_DATA_NAME, 0);
     unlinkat(folder->descriptor, READERS_NAME, 0);
     rmdir(folder->path);
 }
@@ -133,15 +133,15 @@ void folder_remove(const struct folder *folder)
 bool folder_has_store(const struct folder *folder)
 {
     struct stat status; /* when in doubt it has, so that none is replaced */
-    return fstatat(folder->descriptor, FOLDER_DATA_NAME, &status, AT_SYMLINK_NOFOLLOW) == 0 ||
+    return fstatat(folder->descriptor, STORE_DATA_NAME, &status, AT_SYMLINK_NOFOLLOW) == 0 ||
            errno != ENOENT;
 }
 
 uint64_t folder_data_bytes(const struct folder *folder)
 {
     struct stat status;
-    return fstatat(folder->descriptor, FOLDER_DATA_NAME, &status, 0) == 0 ? (uint64_t)status.st_size
-                                                                          : 0;
+    return fstatat(folder->descriptor, STORE_DATA_NAME, &status, 0) == 0 ? (uint64_t)status.st_size
+                                                                         : 0;
 }
 
 uint64_t folder_free_bytes(const struct folder *folder)

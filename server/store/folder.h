@@ -2,10 +2,10 @@
 #ifndef SERVER_STORE_FOLDER_H
 #define SERVER_STORE_FOLDER_H
 
+#include "base/data_file.h"
 #include "base/error.h"
 
-#define FOLDER_DATA_NAME "data.mdb"
-#define FOLDER_DRAFT_NAME "data.mdb.partial"
+#define FOLDER_DRAFT_NAME STORE_DATA_NAME ".partial"
 
 struct folder {
     const char *path;

@@ -238,6 +238,14 @@ bool governor_allows(struct governor *governor, struct file_range range)
     return allowed;
 }
 
+bool governor_holds_all(struct governor *governor)
+{
+    pthread_mutex_lock(&governor->lock);
+    bool fits = file_fits(governor);
+    pthread_mutex_unlock(&governor->lock);
+    return fits;
+}
+
 void governor_prefetch(struct governor *governor, struct file_range range)
 {
     /* An extent at a time, because the kernel cuts one request short at a few MB. */

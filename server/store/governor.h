@@ -14,13 +14,10 @@
 
 #include <stdbool.h>
 
+#include "base/data_file.h"
 #include "server/store/budget.h"
 
 struct governor;
-
-struct file_range {
-    uint64_t offset, size;
-};
 
 /* `map` is a read-only, shared map of `file` from its start. NULL if memory ran out. */
 struct governor *governor_create(const struct budget *budget, int file, uint64_t file_bytes,
@@ -35,6 +32,9 @@ void governor_admit(struct governor *governor, struct file_range range);
 
 /* Whether `range` may be read through the map. If so, it is in RAM or on its way there. */
 bool governor_allows(struct governor *governor, struct file_range range);
+
+/* Whether all of the file may. */
+bool governor_holds_all(struct governor *governor);
 
 /* Otherwise: start reading some of it, and after the last pread drop all of it. */
 void governor_prefetch(struct governor *governor, struct file_range range);

@@ -8,12 +8,15 @@
 
 #define KEPT_BYTES (128 * KB) /* of rows, between reads, when no credit covers them */
 
+enum { SOURCES_AHEAD = 32 };
+
 /* The chunk that one slice comes from. */
 struct source {
     struct span chunk; /* an address in the map, to be touched only if `mapped` */
     bool mapped;
-    size_t ranges;
-    uint32_t bytes;   /* in those ranges */
+    bool may_have_gaps;
+    size_t ranges, gaps;
+    uint32_t bytes;   /* in the ranges that are not gaps */
     size_t row_bytes; /* of its paged fields */
 };
 
@@ -22,9 +25,11 @@ struct reading {
     struct transaction transaction;
     struct governor *governor;
     const struct table *table;
+    bool leaves_gaps;
+    uint64_t gap_bytes;
     const struct located_slice *slices;
     struct source *sources;
-    size_t count;
+    size_t count, found;   /* of slices, and of their sources */
     struct span held_rows; /* those not yet gathered */
 };
 
@@ -85,17 +90,24 @@ static void ask_ahead(const struct reading *reading, const struct source *source
 static void find_source(struct reading *reading, size_t index)
 {
     struct located_slice location = reading->slices[index];
-    struct span value = transaction_find(&reading->transaction, DB_VALUES,
-                                         (struct store_key){reading->table->id, location.serial});
     struct source *source = &reading->sources[index];
-    *source = (struct source){part_of(value, location.offset, location.bytes)};
+    *source = (struct source){transaction_find_chunk(
+        &reading->transaction, (struct store_key){reading->table->id, location.serial},
+        (struct byte_range){location.offset, location.bytes})};
     source->chunk.failed |= directory_of(reading, index).failed;
     if (source->chunk.failed)
         return;
     /* It is empty if every field is paged. */
     source->mapped = source->chunk.size == 0 ||
                      governor_allows(reading->governor, range_of(reading, source->chunk));
+    /* The client should not wait for the disk, nor race the finished chunk that frees a piece. */
+    source->may_have_gaps = reading->leaves_gaps && source->mapped && !location.in_journal;
     ask_ahead(reading, source, directory_of(reading, index));
+}
+
+static bool is_gap(const struct source *source, struct byte_range range)
+{
+    return source->may_have_gaps && range.size >= GAP_LEAST_BYTES;
 }
 
 static replayd_status fail_damaged(const struct reading *reading, const struct slice *slice,
@@ -178,10 +190,30 @@ static replayd_status plan_source(struct reading *reading, size_t index,
         return fail_damaged(reading, slice, error);
     reader->ranges.size += source->ranges * sizeof *ranges;
     for (size_t i = 0; i < source->ranges; i++) {
+        if (is_gap(source, ranges[i])) {
+            source->gaps++;
+            continue;
+        }
         source->bytes += ranges[i].size;
-        ask_ahead(reading, source, part_of(source->chunk, ranges[i].offset, ranges[i].size));
+        if (!source->mapped)
+            ask_ahead(reading, source, part_of(source->chunk, ranges[i].offset, ranges[i].size));
     }
     return REPLAYD_OK;
+}
+
+static void put_gaps(struct reading *reading, const struct source *source,
+                     const struct byte_range *ranges, struct buffer *reply)
+{
+    uint32_t at = 0;
+    for (const struct byte_range *range = ranges; range < ranges + source->ranges; range++) {
+        if (!is_gap(source, *range)) {
+            at += range->size;
+            continue;
+        }
+        gap_put(reply, (struct gap){at, range_of(reading, part_of(source->chunk, range->offset,
+                                                                  range->size))});
+        reading->gap_bytes += range->size;
+    }
 }
 
 /* `reply` has room. */
@@ -190,14 +222,25 @@ static void copy_slices(struct reading *reading, size_t count, struct buffer *re
     const struct byte_range *range = (const struct byte_range *)reading->reader->ranges.data;
     struct span flags = buffer_span(&reading->reader->located.flags);
     struct span rows = buffer_span(&reading->reader->rows);
-    for (size_t i = 0; i < count; i++) {
+    const struct byte_range *asked = range;
+    for (size_t i = 0, ahead = 0; i < count; i++) {
+        for (; ahead < min_u64(i + 3, count); ahead++) {
+            const struct source *source = &reading->sources[ahead];
+            for (const struct byte_range *end = asked + source->ranges; asked < end; asked++)
+                if (source->mapped && !is_gap(source, *asked))
+                    ask_ahead(reading, source, part_of(source->chunk, asked->offset, asked->size));
+        }
         const struct slice *slice = &reading->slices[i].slice;
         const struct source *source = &reading->sources[i];
         wire_slice_put(reply,
                        &(struct wire_slice){*slice, take_span(&flags, rows_of(slice)),
+                                            .gaps.size = source->gaps * WIRE_GAP_BYTES,
                                             .blocks.size = source->bytes + source->row_bytes});
+        put_gaps(reading, source, range, reply);
         for (const struct byte_range *end = range + source->ranges; range < end; range++) {
             struct span bytes = part_of(source->chunk, range->offset, range->size);
+            if (is_gap(source, *range))
+                continue;
             if (source->mapped)
                 put_bytes(reply, bytes.data, bytes.size);
             else
@@ -210,18 +253,19 @@ static void copy_slices(struct reading *reading, size_t count, struct buffer *re
 static replayd_status read_located(struct reading *reading, const struct wanted *wanted,
                                    uint64_t part_bytes, struct buffer *reply, replayd_error *error)
 {
-    for (size_t i = 0; i < reading->count; i++)
-        find_source(reading, i);
     size_t count = 0;
     uint64_t bytes = 0;
     for (; count < reading->count; count++) {
+        while (reading->found < min_u64(count + SOURCES_AHEAD, reading->count))
+            find_source(reading, reading->found++);
         replayd_status status = plan_source(reading, count, wanted, error);
         if (status == REPLAYD_OK)
             status = gather_rows(reading, count, wanted, error);
         if (status != REPLAYD_OK)
             return status;
+        const struct source *source = &reading->sources[count];
         uint64_t more = WIRE_SLICE_HEAD_BYTES + rows_of(&reading->slices[count].slice) +
-                        reading->sources[count].bytes + reading->sources[count].row_bytes;
+                        source->gaps * WIRE_GAP_BYTES + source->bytes + source->row_bytes;
         if (count > 0 && bytes + more > part_bytes)
             break;
         bytes += more;
@@ -237,8 +281,8 @@ static replayd_status verify(struct reader *reader, struct catalog *catalog, str
                              const struct read_request *request, replayd_error *error)
 {
     pthread_mutex_lock(&table->lock);
-    replayd_status status =
-        table_locate(table, request, catalog->budget->part_bytes, &reader->located, error);
+    replayd_status status = table_locate(
+        table, request, (struct reach){catalog->budget->part_bytes}, &reader->located, error);
     pthread_mutex_unlock(&table->lock);
     const struct located_slice *found = (const struct located_slice *)reader->located.slices.data;
     for (size_t i = 0; status == REPLAYD_OK && i < reader->located.slices.size / sizeof *found;
@@ -257,11 +301,13 @@ replayd_status read_slices(struct reader *reader, struct catalog *catalog, struc
 {
     uint64_t part_bytes = catalog->budget->part_bytes;
     struct reading reading = {reader, .governor = store_governor(catalog->store), .table = table};
+    reading.leaves_gaps = !request->verify && request->file_mark == store_file_mark(catalog->store);
+    struct reach reach = {part_bytes, reading.leaves_gaps && governor_holds_all(reading.governor)};
     replayd_status status =
         request->verify ? verify(reader, catalog, table, request, error) : REPLAYD_OK;
     pthread_mutex_lock(&table->lock);
     if (status == REPLAYD_OK)
-        status = table_locate(table, request, part_bytes, &reader->located, error);
+        status = table_locate(table, request, reach, &reader->located, error);
     if (status == REPLAYD_OK)
         reading.transaction = store_read(catalog->store);
     pthread_mutex_unlock(&table->lock);
@@ -280,10 +326,10 @@ replayd_status read_slices(struct reader *reader, struct catalog *catalog, struc
     status = reading.sources ? read_located(&reading, &request->wanted, part_bytes, reply, error)
                              : FAIL_NO_MEMORY(error);
     transaction_end(&reading.transaction);
-    catalog->read_bytes += reply->size - size_before;
+    catalog->read_bytes += reply->size - size_before + reading.gap_bytes;
     catalog->read_from_disk_bytes +=
         min_u64(reading.transaction.copied_bytes, reply->size - size_before);
-    for (size_t i = 0; reading.sources && i < reading.count; i++)
+    for (size_t i = 0; i < reading.found; i++)
         if (!reading.sources[i].mapped && !reading.sources[i].chunk.failed)
             governor_drop(reading.governor, range_of(&reading, reading.sources[i].chunk));
     if (reader->rows.capacity + reader->located.held_rows.capacity + reader->copy.capacity >

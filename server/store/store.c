@@ -1,7 +1,6 @@
 #include "server/store/store.h"
 
 #include <errno.h>
-#include <unistd.h>
 
 #include "server/store/environment.h"
 
@@ -54,6 +53,11 @@ uint32_t store_cost(const struct store *store, size_t size)
 uint64_t store_id(const struct store *store)
 {
     return store->id;
+}
+
+uint64_t store_file_mark(const struct store *store)
+{
+    return store->file_mark;
 }
 
 uint64_t store_file_bytes(const struct store *store)
@@ -155,6 +159,30 @@ struct span transaction_find(struct transaction *transaction, enum store_db db,
     return code ? (struct span){.failed = true} : checked(transaction, entry);
 }
 
+/* LMDB never moves an entry that has pages of its own, a value is never rewritten, and no serial
+ * is used twice. So where one lies can be remembered, which saves a walk of the tree. */
+struct span transaction_find_chunk(struct transaction *transaction, struct store_key key,
+                                   struct byte_range chunk)
+{
+    enum { PAGE_BITS = 36 };
+    struct store *store = transaction->store;
+    _Atomic uint64_t *place = &store->places[key.number % store->place_count];
+    uint64_t tag = key.number / store->place_count << PAGE_BITS;
+    uint64_t page = atomic_load_explicit(place, memory_order_relaxed) ^ tag;
+    if (page > 0 && page >> PAGE_BITS == 0 && !transaction->failure) {
+        const uint8_t *value = store->map + page * store->page_bytes + PAGE_HEADER_BYTES;
+        return checked(transaction, (MDB_val){chunk.size, (void *)(value + chunk.offset)});
+    }
+    struct span value = transaction_find(transaction, DB_VALUES, key);
+    uint64_t offset = store_range(store, value).offset;
+    take_span(&value, chunk.offset);
+    struct span found = take_span(&value, chunk.size);
+    page = offset / store->page_bytes;
+    if (!found.failed && offset % store->page_bytes == PAGE_HEADER_BYTES && page >> PAGE_BITS == 0)
+        atomic_store_explicit(place, tag | page, memory_order_relaxed);
+    return found;
+}
+
 static struct span load(const struct store *store, struct span found)
 {
     if (has_own_pages(store, found.size)) {
@@ -174,14 +202,9 @@ void transaction_copy(struct transaction *transaction, struct span found, uint8_
 {
     struct file_range range = store_range(transaction->store, found);
     transaction->copied_bytes += range.size;
-    for (uint64_t done = 0; done < range.size && !transaction->failure;) {
-        ssize_t count = pread(transaction->store->file, out + done, range.size - done,
-                              (off_t)(range.offset + done));
-        if (count > 0)
-            done += (uint64_t)count;
-        else if (count == 0 || errno != EINTR)
-            transaction->failure = count == 0 ? MDB_CORRUPTED : errno;
-    }
+    int code = transaction->failure ? transaction->failure
+                                    : data_file_read(transaction->store->file, range, out);
+    transaction->failure = code == ENODATA ? MDB_CORRUPTED : code;
 }
 
 struct span transaction_fetch(struct transaction *transaction, struct span found,

@@ -6,7 +6,7 @@
 #ifndef SERVER_STORE_STORE_H
 #define SERVER_STORE_STORE_H
 
-#include "base/bytes.h"
+#include "proto/chunk.h"
 #include "server/store/folder.h"
 #include "server/store/governor.h"
 
@@ -52,6 +52,7 @@ replayd_status store_create(const struct folder *folder, const struct budget *bu
 void store_forget_dead_readers(struct store *store);
 
 uint64_t store_id(const struct store *store);
+uint64_t store_file_mark(const struct store *store);
 uint64_t store_file_bytes(const struct store *store);
 uint64_t store_written_bytes(const struct store *store); /* since it was opened, about */
 struct governor *store_governor(const struct store *store);
@@ -84,7 +85,11 @@ replayd_status transaction_status(const struct transaction *transaction, replayd
 struct span transaction_find(struct transaction *transaction, enum store_db db,
                              struct store_key key);
 
-/* The same, with the bytes ready to be read. */
+/* The same for a chunk in an entry of DB_VALUES, which must be in the read transaction. */
+struct span transaction_find_chunk(struct transaction *transaction, struct store_key key,
+                                   struct byte_range chunk);
+
+/* Finds an entry, with its bytes ready to be read. */
 struct span transaction_load(struct transaction *transaction, enum store_db db,
                              struct store_key key);
 

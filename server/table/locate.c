@@ -9,6 +9,7 @@ struct search {
     const struct wanted *wanted;
     struct located *located;
     uint64_t bytes_left;
+    bool has_gaps;
     uint64_t paged_rows;  /* from the start on, that some paged field is wanted for */
     uint64_t paged_reach; /* rows whose paged fields fit a reply, even if they do not compress */
 };
@@ -41,6 +42,14 @@ static uint64_t copy_held_rows(struct search *search, const struct stream *strea
     return bytes;
 }
 
+/* Of the reply's room. A few rows bring their whole bands. Gaps take none, but count for some,
+ * since the client passes on no batch until it has decoded the whole reply. */
+static uint64_t estimate(const struct search *search, const struct chunk *chunk, uint64_t rows)
+{
+    uint64_t bytes = chunk->bytes * rows / chunk->rows;
+    return (search->has_gaps && bytes >= GAP_LEAST_BYTES ? bytes / 4 : max_u64(bytes, KB)) + rows;
+}
+
 static void add_slices(struct search *search, const struct stream *stream, uint64_t start,
                        uint64_t position, uint64_t end)
 {
@@ -58,10 +67,10 @@ static void add_slices(struct search *search, const struct stream *stream, uint6
              start},
             chunk->value->serial,
             chunk->offset,
-            chunk->bytes};
+            chunk->bytes,
+            chunk->value->in_journal};
         put_bytes(&search->located->slices, &next, sizeof next);
-        uint64_t rows = to - position,
-                 bytes = chunk->bytes * rows / chunk->rows + sizeof next + rows;
+        uint64_t rows = to - position, bytes = estimate(search, chunk, rows);
         uint8_t *flags = buffer_extend(&search->located->flags, rows);
         if (flags)
             stream_step_flags(stream, position, rows, flags);
@@ -73,9 +82,9 @@ static void add_slices(struct search *search, const struct stream *stream, uint6
 }
 
 static struct search begin_search(const struct schema *schema, const struct wanted *wanted,
-                                  uint64_t bytes, struct located *located)
+                                  struct reach reach, struct located *located)
 {
-    struct search search = {schema, wanted, located, bytes};
+    struct search search = {schema, wanted, located, reach.bytes, reach.has_gaps};
     uint64_t step_bytes = 1;
     for (size_t i = 0; i < schema->count; i++) {
         if (field_is_paged(&schema->fields[i]) && wanted->rows[i] > 0) {
@@ -83,7 +92,7 @@ static struct search begin_search(const struct schema *schema, const struct want
             step_bytes += schema->fields[i].bytes / schema->fields[i].every;
         }
     }
-    search.paged_reach = max_u64(bytes / step_bytes, 1);
+    search.paged_reach = max_u64(reach.bytes / step_bytes, 1);
     buffer_clear(&located->slices);
     buffer_clear(&located->flags);
     buffer_clear(&located->held_rows);
@@ -91,9 +100,9 @@ static struct search begin_search(const struct schema *schema, const struct want
 }
 
 replayd_status table_locate(const struct table *table, const struct read_request *request,
-                            uint64_t bytes, struct located *located, replayd_error *error)
+                            struct reach reach, struct located *located, replayd_error *error)
 {
-    struct search search = begin_search(table->schema, &request->wanted, bytes, located);
+    struct search search = begin_search(table->schema, &request->wanted, reach, located);
     uint64_t offset = request->offset;
     for (struct span stretches = request->stretches; stretches.size > 0 && search.bytes_left > 0;
          offset = 0) {

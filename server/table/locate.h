@@ -8,6 +8,7 @@ struct located_slice {
     struct slice slice;
     uint64_t serial;        /* of the value that holds its chunk, */
     uint32_t offset, bytes; /* and where in that */
+    bool in_journal;
 };
 
 struct located {
@@ -21,15 +22,25 @@ struct located {
 struct read_request {
     bool verify; /* the client has met damage, so the blocks are to be checked here */
     struct wanted wanted;
+    uint64_t file_mark;    /* of the data file that the client can read itself; or 0 */
     uint32_t offset;       /* rows of the first stretch that the client has already */
     struct span stretches; /* one or more */
 };
 
-/* Replaces `located` with the request's first slices: at least one, and about `bytes` of them. It
- * stops before a stretch that is not all there, or if that is the first gives REPLAYD_NOT_FOUND.
- * Call under the table's lock. */
+/* A shorter range costs less to send than to read with a system call of its own. */
+#define GAP_LEAST_BYTES (8 * KB)
+
+/* How much to look for. */
+struct reach {
+    uint64_t bytes;
+    bool has_gaps; /* long ranges will not be in the reply */
+};
+
+/* Replaces `located` with the request's first slices: at least one, and about as many as `reach`
+ * says. It stops before a stretch that is not all there, or if that is the first gives
+ * REPLAYD_NOT_FOUND. Call under the table's lock. */
 replayd_status table_locate(const struct table *table, const struct read_request *request,
-                            uint64_t bytes, struct located *located, replayd_error *error);
+                            struct reach reach, struct located *located, replayd_error *error);
 
 void located_free(struct located *located);
 

@@ -76,6 +76,7 @@ void peer_ask_for_too_much(struct peer *peer, struct id stream, uint32_t steps)
     put_u32(&read, peer->table);
     put_u8(&read, false);
     wanted_put(&read, &(struct schema){.count = 2}, &(struct wanted){{ALL_ROWS, ALL_ROWS}});
+    put_u64(&read, 0);
     put_u32(&read, 0);
     stretch_put(&read, &(struct stretch){id_load(stream.bytes).stream, 0, 0, steps});
     for (int i = 0; i < WIRE_MAX_CALLS; i++)

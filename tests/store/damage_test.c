@@ -29,7 +29,7 @@ static void make_victim(struct victim *victim, bool is_paged)
             rig_write_stream(&victim->rig, i * STREAM_STEPS, (i + 1) * STREAM_STEPS - 1);
     rig_stop(&victim->rig);
     assert_int_equal(test_server_job(&victim->rig.server, "--check"), 0);
-    victim->file = path_in(victim->rig.server.dir, FOLDER_DATA_NAME);
+    victim->file = path_in(victim->rig.server.dir, STORE_DATA_NAME);
     victim->pristine = file_read(victim->file);
     victim->entries = store_entries(victim->rig.server.dir);
 }

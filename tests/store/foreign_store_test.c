@@ -12,13 +12,13 @@ static struct buffer bytes_of_a_store(struct rig *rig)
     rig_start(rig, REPLAYD_UNSET, NULL);
     rig_write_stream(rig, 1, 300);
     rig_stop(rig);
-    return file_read(path_in(rig->server.dir, FOLDER_DATA_NAME));
+    return file_read(path_in(rig->server.dir, STORE_DATA_NAME));
 }
 
 static void assert_untouched(struct span bytes, const char *text)
 {
     struct test_server server = {test_folder()};
-    struct path file = path_in(server.dir, FOLDER_DATA_NAME);
+    struct path file = path_in(server.dir, STORE_DATA_NAME);
     file_write(file, bytes);
     assert_refused(&server, text, NULL);
     assert_contains(server.log, server.dir);
@@ -48,7 +48,7 @@ TEST(a_store_that_is_truncated_under_its_server_stops_that_with_a_message)
     struct rig rig = {0};
     rig_start(&rig, REPLAYD_UNSET, NULL);
     rig_write_stream(&rig, 1, 300);
-    assert_int_equal(truncate(path_in(rig.server.dir, FOLDER_DATA_NAME).text, 8192), 0);
+    assert_int_equal(truncate(path_in(rig.server.dir, STORE_DATA_NAME).text, 8192), 0);
     replayd_sampler_options options = window_options(4, 4);
     options.timeout_seconds = 0.05;
     int status;
@@ -75,7 +75,7 @@ TEST(another_programs_database_is_refused_even_if_it_is_empty)
     assert_int_equal(mdb_env_create(&environment), 0);
     assert_int_equal(mdb_env_open(environment, dir, MDB_NOSYNC, 0600), 0);
     for (int round = 0; round < 2; round++) {
-        struct buffer bytes = file_read(path_in(dir, FOLDER_DATA_NAME));
+        struct buffer bytes = file_read(path_in(dir, STORE_DATA_NAME));
         assert_untouched(buffer_span(&bytes), "some other program's LMDB database");
         buffer_free(&bytes);
         MDB_txn *writer;
@@ -104,7 +104,7 @@ TEST(checking_makes_no_store_and_leaves_a_running_one_alone)
     struct test_server server = {test_folder()};
     assert_int_equal(test_server_job(&server, "--check"), 1);
     assert_contains(test_server_log(&server), "there is no store in");
-    assert_false(file_exists(path_in(server.dir, FOLDER_DATA_NAME)));
+    assert_false(file_exists(path_in(server.dir, STORE_DATA_NAME)));
     test_server_start(&server, NULL);
     assert_refused(&(struct test_server){server.dir}, "stop its server before checking", "--check");
     test_server_stop(&server);

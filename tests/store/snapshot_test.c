@@ -140,7 +140,7 @@ TEST(a_store_that_could_not_be_served_leaves_the_last_good_snapshot)
     rig_write_stream(&rig, 1, 10);
     rig_stop(&rig);
     const char *folder = test_folder();
-    struct path file = path_in(rig.server.dir, FOLDER_DATA_NAME);
+    struct path file = path_in(rig.server.dir, STORE_DATA_NAME);
     struct buffer entries = store_entries(rig.server.dir);
     const struct entry *definitions = (const struct entry *)entries.data + 1;
     file_flip(file, definitions[0].range.offset, 0);

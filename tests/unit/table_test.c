@@ -266,12 +266,12 @@ TEST(a_read_resumes_within_a_stretch_until_that_part_is_evicted)
         .wanted = {{10}}, .offset = 4, .stretches = buffer_span(&stretches)};
     struct located located = {0};
     table_evict(table, 20);
-    assert_ok(table_locate(table, &request, MB, &located, &test_error));
+    assert_ok(table_locate(table, &request, (struct reach){MB}, &located, &test_error));
     const struct located_slice *found = (const struct located_slice *)located.slices.data;
     assert_true(found->slice.rows.from == 20 && found->slice.rows.to == 26);
     table_evict(table, 1);
-    assert_fails(table_locate(table, &request, MB, &located, &test_error), REPLAYD_NOT_FOUND,
-                 "evicted");
+    assert_fails(table_locate(table, &request, (struct reach){MB}, &located, &test_error),
+                 REPLAYD_NOT_FOUND, "evicted");
     located_free(&located);
     buffer_free(&stretches);
     table_free(table);
