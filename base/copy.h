@@ -3,10 +3,17 @@
 #ifndef BASE_COPY_H
 #define BASE_COPY_H
 
-#include <stddef.h>
+#include "base/bytes.h"
 
 /* Like memcpy, but other threads may see the bytes only after copy_around_cache_end. */
 void *copy_around_cache(void *to, const void *from, size_t size);
 void copy_around_cache_end(void);
+
+/* Has the first KB of `bytes` fetched into the CPU's cache, without waiting for it. */
+static inline void cache_ask(struct span bytes)
+{
+    for (size_t at = 0; at < bytes.size && at < 1024; at += 64)
+        __builtin_prefetch(bytes.data + at, 0, 2);
+}
 
 #endif
