@@ -19,6 +19,7 @@ struct budget {
     uint64_t commit_bytes;  /* of the requests in one commit, unless one alone is larger */
     uint64_t reply_bytes;   /* of sampled blocks on their way out */
     uint64_t part_bytes;    /* of one reply with blocks, unless one slice alone is larger */
+    uint64_t landing_bytes; /* where what is read from the disk for one reply arrives */
     uint64_t stuck_bytes;   /* of replies that their clients are not reading */
     uint64_t held_bytes;    /* of rewritten rows that have not reached the store */
     uint64_t priority_bytes;

@@ -270,6 +270,8 @@ replayd_status store_open(const struct folder *folder, const struct budget *budg
         return FAIL_NO_MEMORY(error);
     store->folder = folder;
     store->budget = budget;
+    store->direct_file =
+        use == STORE_TO_SERVE ? direct_open(folder->descriptor, STORE_DATA_NAME) : -1;
     map_faults_watch(folder->path);
     replayd_status status = open_for(store, use, error);
     if (status == REPLAYD_OK)
@@ -294,6 +296,8 @@ void store_close(struct store *store)
     governor_free(store->governor);
     if (store->environment)
         mdb_env_close(store->environment);
+    if (store->direct_file >= 0)
+        close(store->direct_file);
     buffer_free(&store->written);
     free(store->places);
     free(store);

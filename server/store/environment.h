@@ -15,6 +15,7 @@ struct store {
     MDB_env *environment;
     MDB_dbi dbs[DB_COUNT];
     int file;
+    int direct_file; /* the same for direct_read, or -1 */
     const uint8_t *map;
     uint64_t map_bytes, page_bytes;
     uint64_t id, file_mark;

@@ -2,22 +2,28 @@
 
 #include <inttypes.h>
 
+#include "base/copy.h"
 #include "proto/row.h"
 #include "server/store/paging.h"
 #include "server/store/scrub.h"
 
-#define KEPT_BYTES (128 * KB) /* of rows, between reads, when no credit covers them */
+#define KEPT_BYTES (128 * KB) /* between reads, when no credit covers them */
 
-enum { SOURCES_AHEAD = 32 };
+/* A reply's slices lie all over the store, so each starts with misses of the CPU's cache, or waits
+ * for the disk. Asked for ahead, those overlap. */
+enum { SOURCES_AT_A_TIME = 128, COPIES_AHEAD = 3 };
+#define DIRECTORY_BYTES_AT_A_TIME (64 * KB)
 
 /* The chunk that one slice comes from. */
 struct source {
     struct span chunk; /* an address in the map, to be touched only if `mapped` */
+    struct span directory;
     bool mapped;
     bool may_have_gaps;
-    size_t ranges, gaps;
-    uint32_t bytes;   /* in the ranges that are not gaps */
-    size_t row_bytes; /* of its paged fields */
+    size_t first_range, range_count; /* in the reader's */
+    size_t gaps;                     /* among those, */
+    uint32_t bytes;                  /* and the size of the others */
+    size_t row_bytes;                /* of its paged fields */
 };
 
 struct reading {
@@ -29,17 +35,25 @@ struct reading {
     uint64_t gap_bytes;
     const struct located_slice *slices;
     struct source *sources;
-    size_t count, found;   /* of slices, and of their sources */
+    size_t count;
     struct span held_rows; /* those not yet gathered */
 };
 
-void reader_free(struct reader *reader)
+static void free_buffers(struct reader *reader)
 {
     located_free(&reader->located);
     buffer_free(&reader->rows);
     buffer_free(&reader->sources);
     buffer_free(&reader->ranges);
+    buffer_free(&reader->wishes);
+    buffer_free(&reader->directories);
     buffer_free(&reader->copy);
+}
+
+void reader_free(struct reader *reader)
+{
+    free_buffers(reader);
+    direct_queue_free(&reader->queue);
 }
 
 static bool has_paged_fields(const struct table *table)
@@ -51,13 +65,14 @@ uint64_t read_bound(const struct budget *budget, const struct table *table)
 {
     /* Paged rows are copied twice on their way to the reply. */
     return max_u64(budget->part_bytes, table->largest_chunk_bytes) *
-           (has_paged_fields(table) ? 3 : 1);
+               (has_paged_fields(table) ? 3 : 1) +
+           budget->landing_bytes;
 }
 
-static struct span part_of(struct span chunk, size_t offset, size_t size)
+static struct span part_of(struct span chunk, struct byte_range range)
 {
-    take_span(&chunk, offset);
-    return take_span(&chunk, size);
+    take_span(&chunk, range.offset);
+    return take_span(&chunk, range.size);
 }
 
 static struct file_range range_of(const struct reading *reading, struct span bytes)
@@ -65,44 +80,76 @@ static struct file_range range_of(const struct reading *reading, struct span byt
     return store_range(reading->transaction.store, bytes);
 }
 
-static struct span directory_of(const struct reading *reading, size_t index)
-{
-    return part_of(
-        reading->sources[index].chunk, 0,
-        chunk_directory_bytes(reading->table->schema, reading->slices[index].slice.chunk_rows));
-}
-
 static uint32_t rows_of(const struct slice *slice)
 {
     return slice->rows.to - slice->rows.from;
 }
 
-/* A reply's slices lie all over the store, so each starts with misses of the CPU's cache. Asked for
- * ahead, as of the disk, they overlap. */
-static void ask_ahead(const struct reading *reading, const struct source *source, struct span bytes)
+/* For bytes that are not mapped. They are at `out` after the next grant_wishes. */
+static void wish_for(struct reading *reading, struct span bytes, uint8_t *out)
 {
-    if (!source->mapped)
-        governor_prefetch(reading->governor, range_of(reading, bytes));
-    for (size_t at = 0; source->mapped && at < min_u64(bytes.size, KB); at += 64)
-        __builtin_prefetch(bytes.data + at, 0, 2);
+    for (; bytes.size > 0; out += WISH_MAX_BYTES) {
+        struct span some = take_span(&bytes, min_u64(bytes.size, WISH_MAX_BYTES));
+        put_bytes(&reading->reader->wishes, &(struct wish){range_of(reading, some), out},
+                  sizeof(struct wish));
+    }
+}
+
+static replayd_status grant_wishes(struct reading *reading, replayd_error *error)
+{
+    struct reader *reader = reading->reader;
+    struct buffer wishes = reader->wishes;
+    buffer_clear(&reader->wishes);
+    if (wishes.failed)
+        return FAIL_NO_MEMORY(error);
+    transaction_copy(&reading->transaction, &reader->queue, (const struct wish *)wishes.data,
+                     wishes.size / sizeof(struct wish));
+    return transaction_status(&reading->transaction, error);
 }
 
 static void find_source(struct reading *reading, size_t index)
 {
-    struct located_slice location = reading->slices[index];
+    const struct located_slice *location = &reading->slices[index];
+    const struct table *table = reading->table;
     struct source *source = &reading->sources[index];
     *source = (struct source){transaction_find_chunk(
-        &reading->transaction, (struct store_key){reading->table->id, location.serial},
-        (struct byte_range){location.offset, location.bytes})};
-    source->chunk.failed |= directory_of(reading, index).failed;
+        &reading->transaction, (struct store_key){table->id, location->serial},
+        (struct byte_range){location->offset, location->bytes})};
+    size_t size = chunk_directory_bytes(table->schema, location->slice.chunk_rows);
+    source->chunk.failed |= size > source->chunk.size;
     if (source->chunk.failed)
         return;
+    source->directory = span_of(source->chunk.data, size);
     /* It is empty if every field is paged. */
     source->mapped = source->chunk.size == 0 ||
                      governor_allows(reading->governor, range_of(reading, source->chunk));
     /* The client should not wait for the disk, nor race the finished chunk that frees a piece. */
-    source->may_have_gaps = reading->leaves_gaps && source->mapped && !location.in_journal;
-    ask_ahead(reading, source, directory_of(reading, index));
+    source->may_have_gaps = reading->leaves_gaps && source->mapped && !location->in_journal;
+    if (source->mapped)
+        cache_ask(source->directory);
+}
+
+/* Finds the next few sources from `*found` on. Their directories last until the next call. */
+static replayd_status find_sources(struct reading *reading, size_t *found, replayd_error *error)
+{
+    size_t first = *found, end = min_u64(first + SOURCES_AT_A_TIME, reading->count), bytes = 0;
+    for (; *found < end && bytes < DIRECTORY_BYTES_AT_A_TIME; ++*found) {
+        find_source(reading, *found);
+        bytes += reading->sources[*found].mapped ? 0 : reading->sources[*found].directory.size;
+    }
+    buffer_clear(&reading->reader->directories);
+    uint8_t *copy = buffer_reserve(&reading->reader->directories, bytes);
+    if (!copy)
+        return FAIL_NO_MEMORY(error);
+    for (struct source *source = reading->sources + first; source < reading->sources + *found;
+         source++) {
+        if (source->mapped)
+            continue;
+        wish_for(reading, source->directory, copy);
+        source->directory.data = copy;
+        copy += source->directory.size;
+    }
+    return grant_wishes(reading, error);
 }
 
 static bool is_gap(const struct source *source, struct byte_range range)
@@ -171,81 +218,81 @@ static replayd_status plan_source(struct reading *reading, size_t index,
     const struct schema *schema = reading->table->schema;
     const struct slice *slice = &reading->slices[index].slice;
     struct source *source = &reading->sources[index];
-    struct span directory = directory_of(reading, index);
     struct byte_range *ranges =
         (struct byte_range *)buffer_reserve(&reader->ranges, 2 * schema->count * sizeof *ranges);
-    buffer_clear(&reader->copy);
-    uint8_t *copy = buffer_reserve(&reader->copy, source->mapped ? 0 : directory.size);
-    if (!ranges || !copy)
+    if (!ranges)
         return FAIL_NO_MEMORY(error);
-    if (!source->mapped) {
-        transaction_copy(&reading->transaction, directory, copy);
-        directory.data = copy;
-    }
-    if (reading->transaction.failure)
-        return transaction_status(&reading->transaction, error);
     if (source->chunk.failed ||
-        !slice_ranges(schema, wanted, slice, directory, (uint32_t)source->chunk.size, ranges,
-                      &source->ranges))
+        !slice_ranges(schema, wanted, slice, source->directory, (uint32_t)source->chunk.size,
+                      ranges, &source->range_count))
         return fail_damaged(reading, slice, error);
-    reader->ranges.size += source->ranges * sizeof *ranges;
-    for (size_t i = 0; i < source->ranges; i++) {
-        if (is_gap(source, ranges[i])) {
+    source->first_range = reader->ranges.size / sizeof *ranges;
+    reader->ranges.size += source->range_count * sizeof *ranges;
+    for (size_t i = 0; i < source->range_count; i++) {
+        if (is_gap(source, ranges[i]))
             source->gaps++;
-            continue;
-        }
-        source->bytes += ranges[i].size;
-        if (!source->mapped)
-            ask_ahead(reading, source, part_of(source->chunk, ranges[i].offset, ranges[i].size));
+        else
+            source->bytes += ranges[i].size;
     }
     return REPLAYD_OK;
 }
 
-static void put_gaps(struct reading *reading, const struct source *source,
-                     const struct byte_range *ranges, struct buffer *reply)
+static const struct byte_range *ranges_of(const struct reading *reading,
+                                          const struct source *source)
 {
+    return (const struct byte_range *)reading->reader->ranges.data + source->first_range;
+}
+
+static void put_gaps(struct reading *reading, const struct source *source, struct buffer *reply)
+{
+    const struct byte_range *ranges = ranges_of(reading, source);
     uint32_t at = 0;
-    for (const struct byte_range *range = ranges; range < ranges + source->ranges; range++) {
-        if (!is_gap(source, *range)) {
-            at += range->size;
-            continue;
+    for (size_t i = 0; i < source->range_count; i++) {
+        if (is_gap(source, ranges[i])) {
+            gap_put(reply, (struct gap){at, range_of(reading, part_of(source->chunk, ranges[i]))});
+            reading->gap_bytes += ranges[i].size;
+        } else {
+            at += ranges[i].size;
         }
-        gap_put(reply, (struct gap){at, range_of(reading, part_of(source->chunk, range->offset,
-                                                                  range->size))});
-        reading->gap_bytes += range->size;
     }
 }
 
-/* `reply` has room. */
-static void copy_slices(struct reading *reading, size_t count, struct buffer *reply)
+static void ask_for_blocks(const struct reading *reading, const struct source *source)
 {
-    const struct byte_range *range = (const struct byte_range *)reading->reader->ranges.data;
+    const struct byte_range *ranges = ranges_of(reading, source);
+    for (size_t i = 0; i < source->range_count && source->mapped; i++)
+        if (!is_gap(source, ranges[i]))
+            cache_ask(part_of(source->chunk, ranges[i]));
+}
+
+static void put_blocks(struct reading *reading, const struct source *source, struct buffer *reply)
+{
+    const struct byte_range *ranges = ranges_of(reading, source);
+    for (size_t i = 0; i < source->range_count; i++) {
+        struct span bytes = part_of(source->chunk, ranges[i]);
+        if (!source->mapped)
+            wish_for(reading, bytes, buffer_extend(reply, bytes.size));
+        else if (!is_gap(source, ranges[i]))
+            put_bytes(reply, bytes.data, bytes.size);
+    }
+}
+
+/* `reply` has room, so it does not move from under the wishes. */
+static void put_slices(struct reading *reading, size_t count, struct buffer *reply)
+{
     struct span flags = buffer_span(&reading->reader->located.flags);
     struct span rows = buffer_span(&reading->reader->rows);
-    const struct byte_range *asked = range;
-    for (size_t i = 0, ahead = 0; i < count; i++) {
-        for (; ahead < min_u64(i + 3, count); ahead++) {
-            const struct source *source = &reading->sources[ahead];
-            for (const struct byte_range *end = asked + source->ranges; asked < end; asked++)
-                if (source->mapped && !is_gap(source, *asked))
-                    ask_ahead(reading, source, part_of(source->chunk, asked->offset, asked->size));
-        }
+    for (size_t i = 0; i < count; i++) {
+        if (i + COPIES_AHEAD < count)
+            ask_for_blocks(reading, &reading->sources[i + COPIES_AHEAD]);
         const struct slice *slice = &reading->slices[i].slice;
         const struct source *source = &reading->sources[i];
         wire_slice_put(reply,
                        &(struct wire_slice){*slice, take_span(&flags, rows_of(slice)),
                                             .gaps.size = source->gaps * WIRE_GAP_BYTES,
                                             .blocks.size = source->bytes + source->row_bytes});
-        put_gaps(reading, source, range, reply);
-        for (const struct byte_range *end = range + source->ranges; range < end; range++) {
-            struct span bytes = part_of(source->chunk, range->offset, range->size);
-            if (is_gap(source, *range))
-                continue;
-            if (source->mapped)
-                put_bytes(reply, bytes.data, bytes.size);
-            else
-                transaction_copy(&reading->transaction, bytes, buffer_extend(reply, bytes.size));
-        }
+        put_gaps(reading, source, reply);
+        put_blocks(reading, source, reply);
         put_bytes(reply, take_span(&rows, source->row_bytes).data, source->row_bytes);
     }
 }
@@ -255,10 +302,10 @@ static replayd_status read_located(struct reading *reading, const struct wanted 
 {
     size_t count = 0;
     uint64_t bytes = 0;
-    for (; count < reading->count; count++) {
-        while (reading->found < min_u64(count + SOURCES_AHEAD, reading->count))
-            find_source(reading, reading->found++);
-        replayd_status status = plan_source(reading, count, wanted, error);
+    for (size_t found = 0; count < reading->count; count++) {
+        replayd_status status = count == found ? find_sources(reading, &found, error) : REPLAYD_OK;
+        if (status == REPLAYD_OK)
+            status = plan_source(reading, count, wanted, error);
         if (status == REPLAYD_OK)
             status = gather_rows(reading, count, wanted, error);
         if (status != REPLAYD_OK)
@@ -272,8 +319,8 @@ static replayd_status read_located(struct reading *reading, const struct wanted 
     }
     if (!buffer_reserve(reply, bytes))
         return FAIL_NO_MEMORY(error);
-    copy_slices(reading, count, reply);
-    return transaction_status(&reading->transaction, error);
+    put_slices(reading, count, reply);
+    return grant_wishes(reading, error);
 }
 
 /* Checks what the request would be answered with. */
@@ -329,11 +376,9 @@ replayd_status read_slices(struct reader *reader, struct catalog *catalog, struc
     catalog->read_bytes += reply->size - size_before + reading.gap_bytes;
     catalog->read_from_disk_bytes +=
         min_u64(reading.transaction.copied_bytes, reply->size - size_before);
-    for (size_t i = 0; i < reading.found; i++)
-        if (!reading.sources[i].mapped && !reading.sources[i].chunk.failed)
-            governor_drop(reading.governor, range_of(&reading, reading.sources[i].chunk));
-    if (reader->rows.capacity + reader->located.held_rows.capacity + reader->copy.capacity >
+    if (reader->rows.capacity + reader->located.held_rows.capacity + reader->copy.capacity +
+            reader->directories.capacity >
         KEPT_BYTES)
-        reader_free(reader);
+        free_buffers(reader);
     return status;
 }

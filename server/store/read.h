@@ -1,7 +1,6 @@
 /* Copies the blocks of slices out of the store, as they are, into a reply.
  *
- * Every range of a reply is asked of the disk before any is waited for, which is many times faster
- * than reading them in turn. The reply is a copy, because a pointer into the map would keep the
+ * The reply is a copy, because a pointer into the map would keep the
  * transaction open for as long as the client cares to wait. */
 #ifndef SERVER_STORE_READ_H
 #define SERVER_STORE_READ_H
@@ -12,7 +11,9 @@
 /* One thread's working memory. All zero is ready for use. */
 struct reader {
     struct located located;
-    struct buffer sources, ranges, copy;
+    struct buffer sources, ranges, wishes, copy;
+    struct buffer directories; /* of chunks that are not mapped */
+    struct direct_queue queue;
     struct buffer rows; /* of paged fields, for all slices */
 };
 

@@ -198,13 +198,29 @@ struct span transaction_load(struct transaction *transaction, enum store_db db,
     return load(transaction->store, transaction_find(transaction, db, key));
 }
 
-void transaction_copy(struct transaction *transaction, struct span found, uint8_t *out)
+static void copy_through_cache(struct transaction *transaction, struct wish wish)
 {
-    struct file_range range = store_range(transaction->store, found);
-    transaction->copied_bytes += range.size;
-    int code = transaction->failure ? transaction->failure
-                                    : data_file_read(transaction->store->file, range, out);
+    transaction->copied_bytes += wish.range.size;
+    int code = transaction->failure
+                   ? transaction->failure
+                   : data_file_read(transaction->store->file, wish.range, wish.out);
     transaction->failure = code == ENODATA ? MDB_CORRUPTED : code;
+}
+
+void transaction_copy(struct transaction *transaction, struct direct_queue *queue,
+                      const struct wish *wishes, size_t count)
+{
+    const struct store *store = transaction->store;
+    size_t granted =
+        direct_read(queue, store->direct_file, wishes, count, store->budget->landing_bytes);
+    for (size_t i = 0; i < granted; i++)
+        transaction->copied_bytes += wishes[i].range.size;
+    for (size_t i = granted; i < count; i++)
+        governor_prefetch(store->governor, wishes[i].range);
+    for (size_t i = granted; i < count; i++)
+        copy_through_cache(transaction, wishes[i]);
+    for (size_t i = granted; i < count; i++)
+        governor_drop(store->governor, wishes[i].range);
 }
 
 struct span transaction_fetch(struct transaction *transaction, struct span found,
@@ -217,7 +233,7 @@ struct span transaction_fetch(struct transaction *transaction, struct span found
     uint8_t *room = buffer_extend(copy, found.size);
     if (!room && !transaction->failure)
         transaction->failure = ENOMEM;
-    transaction_copy(transaction, found, room);
+    copy_through_cache(transaction, (struct wish){store_range(store, found), room});
     governor_drop(store->governor, store_range(store, found));
     return transaction->failure ? (struct span){.failed = true} : buffer_span(copy);
 }

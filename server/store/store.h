@@ -7,6 +7,7 @@
 #define SERVER_STORE_STORE_H
 
 #include "proto/chunk.h"
+#include "server/store/direct.h"
 #include "server/store/folder.h"
 #include "server/store/governor.h"
 
@@ -65,7 +66,7 @@ struct transaction {
     struct MDB_txn *handle;
     int failure;
     bool writes;
-    uint64_t copied_bytes; /* by transaction_copy */
+    uint64_t copied_bytes; /* from outside the map */
 };
 
 struct transaction store_read(struct store *store);
@@ -117,8 +118,10 @@ void transaction_stir(struct transaction *transaction);
 /* Where bytes that a read transaction found lie in the file. */
 struct file_range store_range(const struct store *store, struct span found);
 
-/* Copies such bytes with pread, and so without mapping them. */
-void transaction_copy(struct transaction *transaction, struct span found, uint8_t *out);
+/* Copies such ranges without mapping them or leaving them cached. All are asked of the disk before
+ * any is waited for, which is many times faster than reading them in turn. */
+void transaction_copy(struct transaction *transaction, struct direct_queue *queue,
+                      const struct wish *wishes, size_t count);
 
 /* Makes such bytes readable: in place if the governor allows, else as the new content of `copy`. */
 struct span transaction_fetch(struct transaction *transaction, struct span found,

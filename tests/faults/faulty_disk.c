@@ -128,6 +128,14 @@ REPLACEMENT ssize_t pread(int fd, void *buf, size_t nbytes, off_t offset)
     return syscall(SYS_pread64, fd, buf, nbytes, offset);
 }
 
+/* Or the server would read directly, where no error can be put in its way. */
+REPLACEMENT int statx(int dirfd, const char *path, int flags, unsigned mask, struct statx *buf)
+{
+    (void)dirfd, (void)path, (void)flags, (void)mask, (void)buf;
+    errno = ENOSYS;
+    return -1;
+}
+
 static bool find_in_store(const char *name, struct stat *status)
 {
     char path[sizeof faults->dir + 16];
