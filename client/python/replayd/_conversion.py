@@ -30,6 +30,8 @@ def convert(name: str, value: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
     array, code = _numbers(name, value)
     if code == _dtypes.to_code(dtype):
         return np.asarray(array.view(dtype), order="C")
+    if array.dtype == np.float32 and dtype == np.float64:  # as with most priorities
+        return array.astype(dtype, order="C")
 
     source = _widen(array) if _dtypes.is_bfloat16(array.dtype) else array
     with np.errstate(all="ignore"):

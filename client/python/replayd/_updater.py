@@ -48,7 +48,9 @@ class Updater(Resource):
 
     def set_priorities(self, ids: ArrayLike, priorities: ArrayLike) -> None:
         ids = _arguments.ids(ids)
-        priorities = np.require(convert("priorities", priorities, _PRIORITY), requirements="A")
+        priorities = convert("priorities", priorities, _PRIORITY)
+        if not priorities.flags.aligned:
+            priorities = priorities.copy()
         if ids.ndim == 3 and priorities.shape == ids.shape[:1]:
             ids = ids[:, 0]
         if priorities.shape != ids.shape[:-1]:
