@@ -34,6 +34,7 @@ struct governor {
     struct deque admitted; /* of uint32_t extent numbers, oldest first */
     uint64_t allowance;    /* how many there may be */
     uint64_t room;         /* and how many the machine has room for */
+    uint64_t lent;         /* of the allowance, to strays */
     bool is_squeezed;
     size_t surveyed; /* how far into `admitted` the reviews have got */
     _Atomic uint64_t cached_bytes;
@@ -92,16 +93,6 @@ static void release_oldest(struct governor *governor)
     release(governor, extent, extent + 1);
 }
 
-static void admit(struct governor *governor, uint64_t extent)
-{
-    if (governor->extents[extent].admitted)
-        return;
-    if (governor->admitted.count >= governor->allowance)
-        release_oldest(governor);
-    governor->extents[extent].admitted =
-        deque_push(&governor->admitted, &(uint32_t){(uint32_t)extent});
-}
-
 static uint64_t major_faults(void)
 {
     struct rusage usage;
@@ -119,8 +110,20 @@ static void sweep(struct governor *governor)
             release(governor, gap, extent);
         gap = extent + 1;
     }
-    governor->written_stray_bytes = 0;
+    governor->lent = governor->written_stray_bytes = 0;
     governor->faults_at_sweep = major_faults();
+}
+
+static void admit(struct governor *governor, uint64_t extent)
+{
+    if (governor->extents[extent].admitted)
+        return;
+    if (governor->lent > 0 && governor->admitted.count + governor->lent >= governor->allowance)
+        sweep(governor);
+    if (governor->admitted.count >= governor->allowance)
+        release_oldest(governor);
+    governor->extents[extent].admitted =
+        deque_push(&governor->admitted, &(uint32_t){(uint32_t)extent});
 }
 
 static bool file_fits(const struct governor *governor)
@@ -129,7 +132,8 @@ static bool file_fits(const struct governor *governor)
 }
 
 /* Half of the strays' share is theirs to keep. The other half covers the touches until the next
- * review, each of which could map a whole extent. */
+ * review, each of which could map a whole extent. They may also borrow what no extent needs yet,
+ * so that a start, which goes through all of the tree several times, reads it only once. */
 static void review(struct governor *governor)
 {
     const struct budget *budget = governor->budget;
@@ -151,7 +155,9 @@ static void review(struct governor *governor)
     uint64_t cached_strays =
         governor->written_stray_bytes +
         (major_faults() - governor->faults_at_sweep) * 2 * governor->page_bytes;
-    if (!file_fits(governor) && max_u64(mapped_strays, cached_strays) > budget->stray_bytes / 2)
+    uint64_t over = excess(max_u64(mapped_strays, cached_strays), budget->stray_bytes / 2);
+    governor->lent = file_fits(governor) ? 0 : divide_up(over, extent_cost);
+    if (governor->admitted.count + governor->lent > governor->allowance)
         sweep(governor);
     governor->touches_left = budget->stray_bytes / 2 / EXTENT_BYTES;
 }
