@@ -10,11 +10,8 @@ struct file_range {
     uint64_t offset, size;
 };
 
-/* Two processes of one machine get the same mark only if they have the same file open. 0 if
+/* On one machine, the same for all that have this file open, and for no other file. 0 if
  * `descriptor` is no regular file. */
 uint64_t data_file_mark(int descriptor);
-
-/* Reads all of `range`. Returns 0, an errno, or ENODATA if the file ends before that. */
-int data_file_read(int descriptor, struct file_range range, uint8_t *out);
 
 #endif

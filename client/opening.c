@@ -107,7 +107,7 @@ replayd_status table_divide_limits(const replayd_table *table, size_t shard,
     return REPLAYD_OK;
 }
 
-/* `schema` may be one that a table has. It is sent as its fields alone, as a caller gives them. */
+/* `schema` may be one that a table has. It is sent with no field paged, as a caller gives it. */
 static replayd_status start_open(replayd_table *table, struct round *round, size_t shard,
                                  struct wire_open open, const struct schema *schema,
                                  replayd_error *error)
@@ -118,6 +118,9 @@ static replayd_status start_open(replayd_table *table, struct round *round, size
         status = schema_create(schema->arrays, schema->count, 0, &fields, error);
     if (status != REPLAYD_OK)
         return status;
+    for (size_t i = 0; fields && i < fields->count; i++)
+        if (!field_is_paged(&schema->fields[i])) /* another release may have laid it out */
+            fields->fields[i] = schema->fields[i];
     memcpy(open.name, table->name, sizeof open.name);
     open.token = random_entropy();
     struct buffer request = request_begin();

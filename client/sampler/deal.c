@@ -36,7 +36,7 @@ static struct errand *send_draw(struct drawer *drawer, size_t shard, struct draw
     request.delivered = tab->delivered;
     request.highest = shares_highest(drawer->shares, request.shards);
     struct buffer bytes = table_request(drawer->table, shard);
-    drawer_put_request(drawer, &request, drawer->gatherer->backlogs[shard].file.mark, &bytes);
+    drawer_put_request(drawer, &request, gatherer_file_mark(drawer->gatherer, shard), &bytes);
     return errands_send(&drawer->draws[shard], WIRE_DRAW, bytes, picks);
 }
 

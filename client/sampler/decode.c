@@ -2,9 +2,11 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/copy.h"
 #include "client/ids.h"
+#include "client/sampler/local_file.h"
 #include "proto/row.h"
 
 #define BYTES_WORTH_A_THREAD (512 * KB)
@@ -28,7 +30,7 @@ struct decoder {
     struct part *parts;
     size_t count;
     uint64_t store;
-    struct local_file file;
+    int file; /* for the gaps, or -1 */
     atomic_size_t next;
 
     size_t helper_count;
@@ -206,17 +208,20 @@ void decoder_free(struct decoder *decoder)
     free(decoder);
 }
 
-void decoder_run(struct decoder *decoder, struct part *parts, size_t count, uint64_t store,
-                 struct local_file file)
+void decoder_run(struct decoder *decoder, struct part *parts, size_t count, size_t shard)
 {
+    const replayd_client *client = decoder->table->client;
     decoder->parts = parts;
     decoder->count = count;
-    decoder->store = store;
-    decoder->file = file;
+    decoder->store = client_store(client, shard);
     decoder->next = 0;
     uint64_t steps = 0;
-    for (size_t i = 0; i < count; i++)
+    bool has_gaps = false;
+    for (size_t i = 0; i < count; i++) {
         steps += parts[i].wire.flags.size;
+        has_gaps |= parts[i].wire.gaps.size > 0;
+    }
+    decoder->file = has_gaps ? local_file_open(&client->shards[shard].address) : -1;
     size_t helpers = min_u64(min_u64(decoder->helper_count, excess(count, 1)),
                              steps * decoder->step_bytes / BYTES_WORTH_A_THREAD);
     for (size_t i = 0; i < helpers; i++)
@@ -224,6 +229,8 @@ void decoder_run(struct decoder *decoder, struct part *parts, size_t count, uint
     decode_some(decoder, decoder->codec, &decoder->blocks);
     for (size_t i = 0; i < helpers; i++)
         task_cancel(&decoder->helpers[i].task);
+    if (decoder->file >= 0)
+        close(decoder->file);
     for (size_t i = 0; i < count; i++)
         parts[i].pick->is_damaged |= parts[i].is_damaged;
 }

@@ -4,7 +4,6 @@
 #define CLIENT_SAMPLER_DECODE_H
 
 #include "client/sampler/job.h"
-#include "client/sampler/local_file.h"
 #include "client/table.h"
 
 /* A slice, with the pick that it is part of. */
@@ -20,8 +19,7 @@ struct decoder;
 struct decoder *decoder_create(const replayd_table *table, const struct ring *ring);
 void decoder_free(struct decoder *decoder);
 
-/* The parts come from `store`, which has `file`. It marks the picks of those that are damaged. */
-void decoder_run(struct decoder *decoder, struct part *parts, size_t count, uint64_t store,
-                 struct local_file file);
+/* The parts come from that shard. It marks the picks of those that are damaged. */
+void decoder_run(struct decoder *decoder, struct part *parts, size_t count, size_t shard);
 
 #endif

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "client/sampler/local_file.h"
+
 enum {
     STRETCH_BYTES = 24,
     MOST_READS = 8 /* of about 1 MB each, which fills a link of 2 GB/s and 4 ms */
@@ -17,7 +19,6 @@ replayd_status gatherer_init(struct gatherer *gatherer, replayd_table *table, st
     for (size_t i = 0; gatherer->backlogs && i < table->shard_count; i++) {
         list_init(&gatherer->backlogs[i].unread);
         errands_init(&gatherer->backlogs[i].reads, table->shards[i].connection, ring_bell(ring));
-        gatherer->backlogs[i].file = local_file_open(&table->client->shards[i].address);
     }
     return gatherer->backlogs && gatherer->decoder ? REPLAYD_OK : FAIL_NO_MEMORY(error);
 }
@@ -30,13 +31,22 @@ void gatherer_recall(struct gatherer *gatherer, size_t shard, struct list *picks
 
 void gatherer_free(struct gatherer *gatherer)
 {
-    for (size_t i = 0; gatherer->backlogs && i < gatherer->table->shard_count; i++) {
+    for (size_t i = 0; gatherer->backlogs && i < gatherer->table->shard_count; i++)
         gatherer_recall(gatherer, i, &gatherer->missing);
-        local_file_close(gatherer->backlogs[i].file);
-    }
     free(gatherer->backlogs);
     decoder_free(gatherer->decoder);
     buffer_free(&gatherer->parts);
+}
+
+uint64_t gatherer_file_mark(struct gatherer *gatherer, size_t shard)
+{
+    struct backlog *backlog = &gatherer->backlogs[shard];
+    const struct shard *server = &gatherer->table->client->shards[shard];
+    uint64_t session = connection_session(server->connection);
+    if (backlog->marked_in != session) /* a server that is back may have a restored file */
+        backlog->file_mark = local_file_mark(&server->address);
+    backlog->marked_in = session;
+    return backlog->file_mark;
 }
 
 static uint64_t rows_left(const struct pick *pick)
@@ -47,7 +57,7 @@ static uint64_t rows_left(const struct pick *pick)
 /* Only a request's first stretch can be one that is partly read. */
 static bool can_follow(const struct pick *pick, const struct pick *first)
 {
-    return pick->rows_read == 0 && pick->verifies == first->verifies;
+    return pick->rows_read == 0 && pick->way == first->way;
 }
 
 /* For as many picks as should fit in one reply, and in a request that needs no reservation. */
@@ -57,9 +67,9 @@ static void send_read(struct gatherer *gatherer, size_t shard)
     const struct pick *first = LIST_FIRST(&backlog->unread, struct pick, link), *pick = first;
     struct buffer request = table_request(gatherer->table, shard);
     buffer_reserve(&request, WIRE_FREE_BYTES);
-    put_u8(&request, first->verifies);
+    put_u8(&request, first->way == READ_VERIFIED);
     wanted_put(&request, gatherer->table->schema, &gatherer->layout->wanted);
-    put_u64(&request, backlog->file.mark);
+    put_u64(&request, first->way == READ_WITH_GAPS ? gatherer_file_mark(gatherer, shard) : 0);
     put_u32(&request, first->rows_read);
     struct list picks;
     list_init(&picks);
@@ -120,15 +130,14 @@ static replayd_status take_parts(struct gatherer *gatherer, struct span slices, 
     return REPLAYD_OK;
 }
 
-/* The server then sets the damage aside, and the pick is missing like an evicted one. */
 static void read_again(struct backlog *backlog, struct pick *pick, const char *damage)
 {
-    if (pick->verifies) {
+    if (pick->way == READ_VERIFIED) {
         job_fail(pick->job, REPLAYD_CORRUPT, damage);
         pick_finish(pick);
         return;
     }
-    pick->verifies = true;
+    pick->way++;
     pick->is_damaged = false;
     pick->rows_read = 0;
     list_push(&backlog->unread, &pick->link);
@@ -165,8 +174,7 @@ static void accept_slices(struct gatherer *gatherer, size_t shard, struct list *
     list_splice(is_older ? unread->next : unread, picks);
     send_reads(gatherer, shard);
     decoder_run(gatherer->decoder, (struct part *)gatherer->parts.data,
-                gatherer->parts.size / sizeof(struct part),
-                client_store(gatherer->table->client, shard), gatherer->backlogs[shard].file);
+                gatherer->parts.size / sizeof(struct part), shard);
     while (!list_is_empty(&read))
         conclude(gatherer, shard, LIST_POP(&read, struct pick, link));
 }

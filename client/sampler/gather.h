@@ -17,8 +17,8 @@ struct gatherer {
     struct backlog {
         struct list unread; /* picks */
         struct errands reads;
-        struct local_file file;
-    } * backlogs; /* one for each shard */
+        uint64_t file_mark, marked_in; /* the second is a session */
+    } * backlogs;                      /* one for each shard */
 };
 
 /* `table`, which has its schema, and `ring` must outlive it. Free it whatever the result, and
@@ -32,6 +32,9 @@ void gatherer_add(struct gatherer *gatherer, size_t shard, struct list *picks, s
 
 /* Decodes a reply of each shard that has one, and asks for more. False if none had. */
 bool gatherer_advance(struct gatherer *gatherer);
+
+/* For a request to that shard. */
+uint64_t gatherer_file_mark(struct gatherer *gatherer, size_t shard);
 
 /* Gives up on a shard, and adds the picks that it still owed to `picks`. */
 void gatherer_recall(struct gatherer *gatherer, size_t shard, struct list *picks);

@@ -11,6 +11,14 @@ enum pick_state {
     PICK_TAKEN    /* it is in some list, or finished */
 };
 
+/* Each time that a pick's blocks fail, it is read again in the next way. */
+enum read_way {
+    READ_WITH_GAPS,
+    READ_WHOLE,
+    READ_VERIFIED /* the server then sets damage aside, and the pick is missing like an evicted one
+                   */
+};
+
 /* One row of a batch. */
 struct pick {
     struct list link;
@@ -20,7 +28,7 @@ struct pick {
     uint32_t tries;     /* at drawing it, that came to nothing */
     uint32_t rows_read; /* of its stretch */
     bool is_damaged;    /* some of those failed their checks */
-    bool verifies;      /* it is being read again, for the server to find the damage */
+    enum read_way way;
 };
 
 struct job {

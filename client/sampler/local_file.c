@@ -1,37 +1,49 @@
 #include "client/sampler/local_file.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 /* No reply is larger, so no slice need be. */
 #define SLICE_MAX_BYTES (2 * STEP_MAX_BYTES)
 
-struct local_file local_file_open(const struct address *address)
+int local_file_open(const struct address *address)
 {
     const char *socket = endpoint_after(address->endpoint, IPC_PREFIX);
     char path[PATH_MAX];
     if (!socket || snprintf(path, sizeof path, "%.*s/" STORE_DATA_NAME,
                             (int)(strrchr(socket, '/') - socket), socket) >= PATH_MAX)
-        return (struct local_file){0};
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NOATIME | O_NOCTTY | O_NONBLOCK);
-    struct local_file file = {descriptor, data_file_mark(descriptor)};
-    if (file.mark) /* reading ahead would fill the cache behind the server's back */
-        posix_fadvise(descriptor, 0, 0, POSIX_FADV_RANDOM);
-    else if (descriptor >= 0)
-        close(descriptor);
+        return -1;
+    int file = open(path, O_RDONLY | O_CLOEXEC | O_NOATIME | O_NOCTTY | O_NONBLOCK);
+    if (file >= 0) /* reading ahead would fill the cache behind the server's back */
+        posix_fadvise(file, 0, 0, POSIX_FADV_RANDOM);
     return file;
 }
 
-void local_file_close(struct local_file file)
+uint64_t local_file_mark(const struct address *address)
 {
-    if (file.mark)
-        close(file.descriptor);
+    int file = local_file_open(address);
+    if (file < 0)
+        return 0;
+    uint64_t mark = data_file_mark(file);
+    close(file);
+    return mark;
 }
 
-struct span local_file_fill_gaps(struct local_file file, const struct wire_slice *slice,
-                                 struct buffer *scratch)
+/* A wait for the disk could not be interrupted, so it is left to the server wherever the filesystem
+ * can say that there would be one. */
+static bool read_cached(int file, struct iovec room, uint64_t offset)
+{
+    ssize_t count = preadv2(file, &room, 1, (off_t)offset, RWF_NOWAIT);
+    if (count < 0 && errno == EOPNOTSUPP)
+        count = preadv2(file, &room, 1, (off_t)offset, 0);
+    return count == (ssize_t)room.iov_len;
+}
+
+struct span local_file_fill_gaps(int file, const struct wire_slice *slice, struct buffer *scratch)
 {
     struct span gaps = slice->gaps, rest = slice->blocks;
     if (gaps.size == 0)
@@ -41,10 +53,10 @@ struct span local_file_fill_gaps(struct local_file file, const struct wire_slice
         struct gap gap = gap_take(&gaps);
         struct span before = take_span(&rest, gap.at - (slice->blocks.size - rest.size));
         put_bytes(scratch, before.data, before.size);
-        bool is_sound = file.mark && !gaps.failed && !rest.failed &&
-                        scratch->size + gap.range.size <= SLICE_MAX_BYTES;
+        bool is_sound =
+            !gaps.failed && !rest.failed && scratch->size + gap.range.size <= SLICE_MAX_BYTES;
         uint8_t *room = is_sound ? buffer_extend(scratch, gap.range.size) : NULL;
-        if (!room || data_file_read(file.descriptor, gap.range, room) != 0)
+        if (!room || !read_cached(file, (struct iovec){room, gap.range.size}, gap.range.offset))
             return (struct span){.failed = true};
     }
     put_bytes(scratch, rest.data, rest.size);

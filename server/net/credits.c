@@ -3,7 +3,7 @@
 #include <math.h>
 
 /* So that a client that reads slowly, or from a cold disk, leaves room and readers for others. */
-enum { SESSION_BLOCK_REPLIES = 6 };
+enum { SESSION_BLOCK_REPLIES = 4 };
 
 #define STUCK_SECONDS 0.1
 #define HOARDED_SECONDS 1.0

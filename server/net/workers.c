@@ -13,7 +13,7 @@
 #define WRITE_BACK_SECONDS 300
 
 /* Readers mostly wait, so there are more of them than a small machine has cores. */
-enum { LEAST_READERS = 12 };
+enum { LEAST_READERS = 8 };
 
 static void *run_reader(void *argument)
 {

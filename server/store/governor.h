@@ -3,9 +3,9 @@
  * A memory map is not a budget: left alone, it grows to the size of the store. So the file is cut
  * into extents of 2 MB, the largest unit in which the kernel caches and maps, and only as many are
  * admitted as the budget has room for. An admitted extent is read through the map. Anything else is
- * read with pread and dropped again: under uniform sampling no extent is worth more than another,
- * so replacing them on a miss would only cost time. Writes admit their extents in place of the
- * oldest, which favours new steps.
+ * read directly, or through the cache and dropped again: under uniform sampling no extent is worth
+ * more than another, so replacing them on a miss would only cost time. Writes admit their extents
+ * in place of the oldest, which favours new steps.
  *
  * LMDB's tree lies anywhere in the file and is touched without notice. Such stray pages are
  * measured, and swept out before they outgrow their share. Any thread may call. */

@@ -123,7 +123,7 @@ static void find_source(struct reading *reading, size_t index)
     /* It is empty if every field is paged. */
     source->mapped = source->chunk.size == 0 ||
                      governor_allows(reading->governor, range_of(reading, source->chunk));
-    /* The client should not wait for the disk, nor race the finished chunk that frees a piece. */
+    /* A piece is soon freed, and its rows stored again under another key row. */
     source->may_have_gaps = reading->leaves_gaps && source->mapped && !location->in_journal;
     if (source->mapped)
         cache_ask(source->directory);
@@ -342,19 +342,28 @@ static replayd_status verify(struct reader *reader, struct catalog *catalog, str
     return status;
 }
 
+/* Not in a store that is over its budget: the client could bring pages back into the cache that the
+ * governor has just given up, and would never hear of. */
+static bool can_leave_gaps(struct store *store, const struct read_request *request)
+{
+    return request->file_mark != 0 && request->file_mark == store_file_mark(store) &&
+           !request->verify && governor_holds_all(store_governor(store));
+}
+
 replayd_status read_slices(struct reader *reader, struct catalog *catalog, struct table *table,
                            const struct read_request *request, struct buffer *reply,
                            replayd_error *error)
 {
     uint64_t part_bytes = catalog->budget->part_bytes;
     struct reading reading = {reader, .governor = store_governor(catalog->store), .table = table};
-    reading.leaves_gaps = !request->verify && request->file_mark == store_file_mark(catalog->store);
-    struct reach reach = {part_bytes, reading.leaves_gaps && governor_holds_all(reading.governor)};
+    governor_touch(reading.governor); /* its chunks may all be found with no lookup */
+    reading.leaves_gaps = can_leave_gaps(catalog->store, request);
     replayd_status status =
         request->verify ? verify(reader, catalog, table, request, error) : REPLAYD_OK;
     pthread_mutex_lock(&table->lock);
     if (status == REPLAYD_OK)
-        status = table_locate(table, request, reach, &reader->located, error);
+        status = table_locate(table, request, (struct reach){part_bytes, reading.leaves_gaps},
+                              &reader->located, error);
     if (status == REPLAYD_OK)
         reading.transaction = store_read(catalog->store);
     pthread_mutex_unlock(&table->lock);
@@ -377,7 +386,7 @@ replayd_status read_slices(struct reader *reader, struct catalog *catalog, struc
     catalog->read_from_disk_bytes +=
         min_u64(reading.transaction.copied_bytes, reply->size - size_before);
     if (reader->rows.capacity + reader->located.held_rows.capacity + reader->copy.capacity +
-            reader->directories.capacity >
+            reader->directories.capacity + reader->wishes.capacity >
         KEPT_BYTES)
         free_buffers(reader);
     return status;

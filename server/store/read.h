@@ -1,7 +1,8 @@
-/* Copies the blocks of slices out of the store, as they are, into a reply.
+/* Copies the blocks of slices out of the store, as they are, into a reply; or for a client that can
+ * read the data file, says where the long ranges of them lie.
  *
- * The reply is a copy, because a pointer into the map would keep the
- * transaction open for as long as the client cares to wait. */
+ * The reply is a copy, because a pointer into the map would keep the transaction open for as long
+ * as the client cares to wait. */
 #ifndef SERVER_STORE_READ_H
 #define SERVER_STORE_READ_H
 

@@ -1,6 +1,7 @@
 #include "server/store/store.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 #include "server/store/environment.h"
 
@@ -200,11 +201,16 @@ struct span transaction_load(struct transaction *transaction, enum store_db db,
 
 static void copy_through_cache(struct transaction *transaction, struct wish wish)
 {
-    transaction->copied_bytes += wish.range.size;
-    int code = transaction->failure
-                   ? transaction->failure
-                   : data_file_read(transaction->store->file, wish.range, wish.out);
-    transaction->failure = code == ENODATA ? MDB_CORRUPTED : code;
+    struct file_range range = wish.range;
+    transaction->copied_bytes += range.size;
+    for (uint64_t done = 0; done < range.size && !transaction->failure;) {
+        ssize_t count = pread(transaction->store->file, wish.out + done, range.size - done,
+                              (off_t)(range.offset + done));
+        if (count > 0)
+            done += (uint64_t)count;
+        else if (count == 0 || errno != EINTR)
+            transaction->failure = count == 0 ? MDB_CORRUPTED : errno;
+    }
 }
 
 void transaction_copy(struct transaction *transaction, struct direct_queue *queue,

@@ -118,8 +118,8 @@ void transaction_stir(struct transaction *transaction);
 /* Where bytes that a read transaction found lie in the file. */
 struct file_range store_range(const struct store *store, struct span found);
 
-/* Copies such ranges without mapping them or leaving them cached. All are asked of the disk before
- * any is waited for, which is many times faster than reading them in turn. */
+/* Copies such ranges without mapping them or leaving them cached. Many are asked of the disk at
+ * once, which is far faster than reading them in turn. */
 void transaction_copy(struct transaction *transaction, struct direct_queue *queue,
                       const struct wish *wishes, size_t count);
 

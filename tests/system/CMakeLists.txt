@@ -6,6 +6,7 @@ foreach(name bad_input crowd fairness limits mishaps model pacing packing priori
   replayd_test(${name} LINK test_steps LABELS threads)
 endforeach()
 replayd_test(access LINK test_steps LABELS threads)
+replayd_test(gaps LINK test_steps LABELS threads)
 replayd_test(tables LINK test_steps LABELS threads)
 
 add_library(test_model STATIC model.c model_check.c model_run.c)

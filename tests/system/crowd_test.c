@@ -29,7 +29,8 @@ static pid_t fork_suspended_learner(struct rig *rig)
 TEST(suspended_learners_do_not_hold_up_the_others)
 {
     struct rig rig = {0};
-    rig_start(&rig, REPLAYD_UNSET, "--ram-gb", "0.5");
+    /* By tcp, where replies have no gaps and so can fill a socket. */
+    rig_start(&rig, REPLAYD_UNSET, "--ram-gb", "0.5", "--listen", "tcp://localhost:*");
     replayd_writer *writer = rig_writer(&rig);
     write_steps(writer, 0, 999);
     assert_ok(replayd_writer_close(writer, &test_error));
@@ -52,7 +53,7 @@ enum { ACTORS = 12, LEARNERS = 4, ACTOR_STEPS = 1500 };
 
 struct crowd {
     struct rig *rig;
-    atomic_int next_actor, actors_done;
+    atomic_int next_actor, next_learner, actors_done;
 };
 
 static struct rig connect_again(const struct rig *rig, bool by_dir)
@@ -87,7 +88,7 @@ static void *act(void *argument)
 static void *learn(void *argument)
 {
     struct crowd *crowd = argument;
-    struct rig own = connect_again(crowd->rig, false);
+    struct rig own = connect_again(crowd->rig, crowd->next_learner++ % 2);
     replayd_sampler_options options = window_options(16, 20);
     options.prefetch = 2;
     options.seeded = false;

@@ -128,6 +128,23 @@ static void pages_that_were_touched_without_being_admitted_are_swept(void **stat
     assert_true(cached_bytes(governed) <= CACHE_BYTES);
 }
 
+static void strays_stay_until_extents_need_their_room(void **state)
+{
+    struct governed *governed = on_a_disk(state);
+    governor_free(governed->governor);
+    madvise(governed->map, FILE_BYTES, MADV_DONTNEED); /* or it would pass for the program's */
+    governed->governor =
+        governor_create(&governed->budget, governed->file, FILE_BYTES, governed->map, FILE_BYTES);
+    const uint64_t stray_bytes = governed->budget.stray_bytes * 3 / 4, first = FILE_BYTES / 2;
+    for (uint64_t offset = 0; offset < stray_bytes; offset += PIECE_BYTES) {
+        governor_touch(governed->governor);
+        touch(governed, (struct file_range){offset, PIECE_BYTES});
+    }
+    assert_true(cached_bytes(governed) >= stray_bytes);
+    governor_admit(governed->governor, (struct file_range){first, CACHE_BYTES});
+    assert_int_equal(cached_bytes(governed), 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -135,6 +152,7 @@ int main(void)
         cmocka_unit_test(random_reads_fill_the_allowance_and_no_more),
         cmocka_unit_test(admitting_more_gives_back_the_oldest),
         cmocka_unit_test(pages_that_were_touched_without_being_admitted_are_swept),
+        cmocka_unit_test(strays_stay_until_extents_need_their_room),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down);
 }

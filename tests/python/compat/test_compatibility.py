@@ -65,6 +65,15 @@ def test_its_snapshot_restores(version):
         check_contents(server)
 
 
+@each_version
+def test_its_table_takes_another_shard_however_it_was_laid_out(version, tmp_path):
+    shutil.copy(version / "data.mdb", tmp_path)
+    with replayd.Server(tmp_path) as old, replayd.Server() as new:
+        for endpoints in [old.endpoint, new.endpoint], [new.endpoint, old.endpoint]:
+            with replayd.connect(endpoints) as client:
+                assert len(client.table("train")) == 80
+
+
 def lasting(kind, request, body):
     """The part of a reply's body that every later server must repeat."""
     if kind == WELCOME:
