@@ -66,10 +66,11 @@ class Session:
 
     def start_sampling(self, draw: Draw, trial_seconds: float = 0) -> str:
         """Opens the sampler with the fastest of its settings, checks it, and names the setting."""
-        settings = self.buffer.SETTINGS
+        settings = self.buffer.settings()
 
         def rate(setting: dict[str, int]) -> float:
             self._open_sampler(draw, setting)
+            self._draw_for(trial_seconds)  # a new sampler first has to fault its memory in
             return self.sample(trial_seconds).value
 
         best = max(settings, key=rate) if trial_seconds and len(settings) > 1 else settings[0]

@@ -69,6 +69,10 @@ class Buffer(ABC):
     def batches(self, draw: Draw, **setting: int) -> Batches:
         """Batches in the buffer's own form, with every byte of them in arrays or tensors."""
 
+    def settings(self) -> list[dict[str, int]]:
+        """Those that suit its plan."""
+        return self.SETTINGS
+
     def extend(self, episode: Arrays) -> None:
         """Fills the table by any means: this is never timed."""
         for step in episodes.steps(episode):

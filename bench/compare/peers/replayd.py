@@ -1,13 +1,14 @@
 """replayd, from Python, with a server of its own.
 
-A deeper prefetch than the default is tried, since small batches then share their round trips.
+A deeper prefetch than the default is tried, since small batches then share their round trips. For
+windows it is what fits beside the budget in a limited cgroup.
 
 Tables are filled with compression="best", which is what "auto" gives an actor that runs at an
 environment's pace. Work that needs another mode says so in its plan.
 """
 
 import math
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import replayd
 from compare import episodes
@@ -16,8 +17,6 @@ from compare.peers.buffer import ALPHA, BETA, LENGTH, Batches, Buffer, Draw
 
 
 class Replayd(Buffer):
-    SETTINGS: ClassVar = [{"prefetch": 2}, {"prefetch": 16}]
-
     def open(self) -> None:
         self._server = replayd.Server(self.folder / "store", ram_gb=self.plan.ram_gb)
         self.pids.append(self._server.pid)
@@ -29,6 +28,9 @@ class Replayd(Buffer):
             alpha=ALPHA,
         )
         self._writer = self._table.writer(compression=self.plan.compression)
+
+    def settings(self) -> list[dict[str, int]]:
+        return [{"prefetch": 2}, {"prefetch": 16 if self.plan.observation else 8}]
 
     def extend(self, episode: Arrays) -> None:
         ending: Literal["terminated", "truncated"]
