@@ -7,6 +7,7 @@ struct band {
     struct rows rows;
 };
 
+/* Member by member, for the reason that take_span gives. */
 static void take_band(struct band *band, const struct field *field, const struct slice *slice,
                       uint32_t index, struct span *in)
 {

@@ -11,7 +11,7 @@ add_library(server_store STATIC
   store/budget.c store/catalog.c store/check.c store/commit.c store/direct.c store/environment.c
   store/figures.c store/folder.c store/governor.c store/journal.c store/map_faults.c store/memory.c
   store/mounts.c store/paging.c store/pressure.c store/read.c store/records.c store/recover.c
-  store/scrub.c store/snapshot.c store/spare.c store/store.c store/tree.c)
+  store/scrub.c store/snapshot.c store/sources.c store/spare.c store/store.c store/tree.c)
 target_link_libraries(server_store PUBLIC server_table PRIVATE PkgConfig::lmdb)
 
 add_library(server_net STATIC

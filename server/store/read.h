@@ -7,15 +7,13 @@
 #define SERVER_STORE_READ_H
 
 #include "server/store/catalog.h"
-#include "server/table/locate.h"
+#include "server/store/sources.h"
 
 /* One thread's working memory. All zero is ready for use. */
 struct reader {
     struct located located;
-    struct buffer sources, ranges, wishes, copy;
-    struct buffer directories; /* of chunks that are not mapped */
-    struct direct_queue queue;
-    struct buffer rows; /* of paged fields, for all slices */
+    struct sources sources;
+    struct buffer rows, copy; /* of paged fields: for all slices, and of one page */
 };
 
 void reader_free(struct reader *reader);
