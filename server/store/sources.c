@@ -49,7 +49,8 @@ static void wish_for(struct sources *sources, struct span bytes, uint8_t *out)
 {
     while (bytes.size > 0) {
         struct span some = take_span(&bytes, min_u64(bytes.size, WISH_MAX_BYTES));
-        struct wish wish = {store_range(sources->transaction->store, some), out};
+        struct wish wish = {store_range(sources->transaction->store, some)};
+        wish.out = out;
         put_bytes(&sources->wishes, &wish, sizeof wish);
         out += some.size;
     }
