@@ -64,6 +64,11 @@ class Session:
             self.write(math.ceil(missing * self.steps / self._lap_steps))
         return self.steps, stored
 
+    def end_writing(self) -> None:
+        """Gives back the memory that filling took, which is more when the disk was slow."""
+        self.buffer.end_writing()
+        usage.live_heap_bytes()
+
     def start_sampling(self, draw: Draw, trial_seconds: float = 0) -> str:
         """Opens the sampler with the fastest of its settings, checks it, and names the setting."""
         settings = self.buffer.settings()

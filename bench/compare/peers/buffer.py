@@ -89,6 +89,10 @@ class Buffer(ABC):
         """Returns when all that was inserted can be sampled."""
         return
 
+    def end_writing(self) -> None:
+        """Frees what only inserts need."""
+        return
+
     def to_arrays(self, batch: Any) -> Arrays:
         """The batch as `check` takes it. This is not timed, so it may only rename and reshape."""
         return dict(batch)

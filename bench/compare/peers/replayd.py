@@ -51,6 +51,9 @@ class Replayd(Buffer):
     def flush(self) -> None:
         self._writer.flush()
 
+    def end_writing(self) -> None:
+        self._writer.close()
+
     def batches(self, draw: Draw, **setting: int) -> Batches:
         with self._sampler(draw, setting["prefetch"]) as sampler:
             for batch in sampler:

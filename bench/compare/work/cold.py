@@ -7,6 +7,7 @@ from compare import cgroup, disk
 from compare.contest import Bench, Contest
 from compare.peers.buffer import Plan
 from compare.results import GB, MB, Result, Round
+from compare.session import Session
 from compare.work.kind import WINDOWS, Target, Work
 
 _RAM_GB = 0.25
@@ -35,6 +36,7 @@ def _measure_limited(contest: Contest, set_name: str) -> list[Result]:
 
     # "best" would take minutes, and would leave replayd less to read for each batch.
     contest.fill(Plan(store_bytes, ram_gb=_RAM_GB, compression="fast"), store_bytes)
+    contest.together(Session.end_writing)
     try:
         read_disk()  # writes its file
     except (OSError, subprocess.CalledProcessError) as problem:
