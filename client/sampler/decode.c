@@ -146,20 +146,20 @@ static bool decode_part(const struct decoder *decoder, struct codec *codec, cons
 
 /* Neighbours share lines of the cache in a batch's small arrays, so a thread takes a run of them.
  * The runs shrink, for the threads to finish together. */
-static bool claim_parts(struct decoder *decoder, struct part **first, struct part **end)
+static bool claim_parts(struct decoder *decoder, size_t *first, size_t *end)
 {
     size_t run = 1 + excess(decoder->count, decoder->next) / (4 * (decoder->helper_count + 1));
-    size_t next = atomic_fetch_add(&decoder->next, run);
-    *first = decoder->parts + min_u64(next, decoder->count);
-    *end = decoder->parts + min_u64(next + run, decoder->count);
+    *first = atomic_fetch_add(&decoder->next, run);
+    *end = min_u64(*first + run, decoder->count);
     return *first < *end;
 }
 
 static void decode_some(struct decoder *decoder, struct codec *codec, struct buffer *scratch)
 {
-    for (struct part *part, *end; claim_parts(decoder, &part, &end);) {
-        for (; part < end; part++) {
-            if (part + 1 < end)
+    for (size_t i, end; claim_parts(decoder, &i, &end);) {
+        for (; i < end; i++) {
+            struct part *part = &decoder->parts[i];
+            if (i + 1 < end)
                 cache_ask(part[1].wire.blocks);
             struct span blocks = local_file_fill_gaps(decoder->file, &part->wire, scratch);
             part->is_damaged = !decode_part(decoder, codec, part, blocks);
