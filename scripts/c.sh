@@ -47,8 +47,15 @@ c_test() {
 }
 CTEST=()
 
+# With Clang, since GCC's UBSan lets arithmetic on a null pointer pass.
+c_configure_asan() {
+    need_packages clang libclang-rt-dev
+    CC=clang c_configure build/asan -DREPLAYD_SANITIZE=address,undefined
+}
+
 c_test_sanitized() {
-    c_test build/asan -DREPLAYD_SANITIZE=address,undefined
+    c_configure_asan
+    c_test build/asan
     local CTEST=(--label-regex threads)
     TSAN_OPTIONS="halt_on_error=1 suppressions=$PWD/tests/tsan.supp" \
         c_test build/tsan -DREPLAYD_SANITIZE=thread

@@ -7,11 +7,13 @@ SOAK_FUZZERS=(request reply chunk npz)
 
 # The same tests as in CI, which take their full sizes from REPLAYD_SOAK. Each run has a new seed.
 soak_test() {
-    local folder=build sanitizers=
+    local folder=build
     if [[ $1 == allocation ]]; then # to find leaks
-        folder=build/asan sanitizers=address,undefined
+        folder=build/asan
+        c_configure_asan
+    else
+        c_configure build
     fi
-    c_configure "$folder" -DREPLAYD_SANITIZE="$sanitizers"
     cmake --build "$folder" --target "$1_test"
     REPLAYD_SOAK=1 REPLAYD_TEST_SEED=${REPLAYD_TEST_SEED:-$RANDOM} "$folder/tests/$1_test"
 }

@@ -112,7 +112,8 @@ static bool relay_frame(struct proxy *proxy, struct link *link, enum side from, 
         return false;
     case MISHAP_LOSE:
     case MISHAP_VANISH:
-        link->ends_at = link->ends_at ? link->ends_at : mishap == MISHAP_LOSE ? later : INFINITY;
+        if (link->ends_at == 0)
+            link->ends_at = mishap == MISHAP_LOSE ? later : INFINITY;
         return true;
     case MISHAP_DELAY:
         usleep((useconds_t)dice_roll(&proxy->dice, 0, 5000));

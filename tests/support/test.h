@@ -40,8 +40,11 @@ int64_t dice_roll(struct dice *dice, int64_t least, int64_t most);
 /* Whether this is one of the long runs of `./dev soak`, which sets $REPLAYD_SOAK. */
 bool test_is_soak(void);
 
-/* Whether a sanitizer's own memory counts in what processes use. */
-#if defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
+/* Whether a sanitizer's own memory counts in what processes use. Clang and GCC each say so in their
+ * own way. */
+#ifdef __has_feature
+#define TEST_IS_SANITIZED (__has_feature(address_sanitizer) || __has_feature(thread_sanitizer))
+#elif defined __SANITIZE_ADDRESS__ || defined __SANITIZE_THREAD__
 #define TEST_IS_SANITIZED true
 #else
 #define TEST_IS_SANITIZED false
