@@ -47,27 +47,29 @@ c_test() {
 }
 CTEST=()
 
-# With Clang, since GCC's UBSan lets arithmetic on a null pointer pass.
-c_configure_asan() {
+# c_configure_sanitized FOLDER SANITIZERS CMAKE_ARGUMENT...
+# With Clang: GCC's UBSan lets arithmetic on a null pointer pass, and its TSan takes twice as long.
+# Clang's TSan does not watch 32-byte vector accesses, which only proto/lz4_wide.c spells out.
+c_configure_sanitized() {
     need_packages clang libclang-rt-dev
-    CC=clang c_configure build/asan -DREPLAYD_SANITIZE=address,undefined
+    CC=clang c_configure "$1" -DREPLAYD_SANITIZE="$2" "${@:3}"
 }
 
 c_test_sanitized() {
-    c_configure_asan
+    c_configure_sanitized build/asan address,undefined
     c_test build/asan
+    c_configure_sanitized build/tsan thread
     local CTEST=(--label-regex threads)
-    TSAN_OPTIONS="halt_on_error=1 suppressions=$PWD/tests/tsan.supp" \
-        c_test build/tsan -DREPLAYD_SANITIZE=thread
+    TSAN_OPTIONS="halt_on_error=1 suppressions=$PWD/tests/tsan.supp" c_test build/tsan
 }
 
 c_lint() {
     need_packages clang-format clang-tidy git
-    c_configure build
+    c_configure build/lint # of its own, since CI builds in build/ meanwhile
     say "checking the C code"
     git ls-files -z '*.c' '*.cpp' '*.h' | xargs -0 clang-format --dry-run --Werror
-    sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build/compile_commands.json | sort -u |
-        xargs -d '\n' -n 4 -P "$(nproc)" clang-tidy --quiet -p build 2>&1 |
+    sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build/lint/compile_commands.json | sort -u |
+        xargs -d '\n' -n 4 -P "$(nproc)" clang-tidy --quiet -p build/lint 2>&1 |
         { grep -v 'warnings\? generated' || true; }
 }
 

@@ -64,7 +64,7 @@ python_lint() {
     "$bin/ruff" check
     "$bin/ruff" format --check
     "$bin/mypy"
-    # The extension is built only with the wheel, so build/compile_commands.json lacks it.
+    # The extension is built only with the wheel, so the C build's compile_commands.json lacks it.
     headers=$("$bin/python" -c 'import sysconfig; print(sysconfig.get_path("include"))')
     clang-tidy --quiet client/python/native/*.c -- \
         -std=c11 -DPy_LIMITED_API=0x030b0000 -Iinclude -isystem "$headers"

@@ -10,7 +10,7 @@ soak_test() {
     local folder=build
     if [[ $1 == allocation ]]; then # to find leaks
         folder=build/asan
-        c_configure_asan
+        c_configure_sanitized "$folder" address,undefined
     else
         c_configure build
     fi
@@ -31,8 +31,8 @@ soak_coverage() {
 # What it learns stays in build/fuzz/corpus/, for the next run to go on from.
 soak_fuzzer() {
     local corpus=build/fuzz/corpus/$1 log=build/fuzz/$1.log seconds=${FUZZ_SECONDS:-600}
-    need_packages clang libclang-rt-dev llvm
-    CC=clang c_configure build/fuzz -DREPLAYD_SANITIZE=fuzzer-no-link,address,undefined \
+    need_packages llvm
+    c_configure_sanitized build/fuzz fuzzer-no-link,address,undefined \
         -DCMAKE_C_FLAGS='-fprofile-instr-generate -fcoverage-mapping'
     cmake --build build/fuzz --target "$1_fuzzer" "$1_fuzz_test"
     mkdir -p "$corpus"
