@@ -15,8 +15,7 @@ void *copy_around_cache(void *to, const void *from, size_t size)
     char *out = to;
     const char *in = from;
     size_t start = -(uintptr_t)out % LINE_BYTES, end = size - (size - start) % LINE_BYTES;
-    /* The lines at its ends go through the cache, and all stores would queue behind their misses.
-     */
+    /* The lines at its ends go through the cache, and all stores would wait for their misses. */
     __builtin_prefetch(out, 1);
     __builtin_prefetch(out + size - 1, 1);
     for (size_t line = start; line < end; line += LINE_BYTES) {

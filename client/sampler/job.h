@@ -15,8 +15,7 @@ enum pick_state {
 enum read_way {
     READ_WITH_GAPS,
     READ_WHOLE,
-    READ_VERIFIED /* the server then sets damage aside, and the pick is missing like an evicted one
-                   */
+    READ_VERIFIED /* the server then sets damage aside, so the pick goes missing */
 };
 
 /* One row of a batch. */
